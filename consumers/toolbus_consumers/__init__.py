@@ -1,0 +1,1 @@
+"""Readers of the audit and dead-letter topics."""

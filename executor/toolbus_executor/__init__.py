@@ -1,0 +1,1 @@
+"""The executor: toolbox, gate, ledger, runner and worker."""
