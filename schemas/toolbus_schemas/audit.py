@@ -1,0 +1,112 @@
+"""Audit events, and the signed chain of batches that carries them. The .avsc files describe each field."""
+
+import os
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import TypedDict
+
+import orjson
+
+from .framing import Format
+from .keys import Key
+
+AUDIT_EVENT = Format("audit_event")
+AUDIT_HEAD = Format("audit_head")
+AUDIT_BATCH = Format("audit_batch")
+
+DIGEST_BYTES = 16
+
+
+class AuditEvent(TypedDict):
+    time: int
+    sent_at: int
+    issuer: str
+    tenant: str
+    user: str
+    service: str
+    session: str
+    kind: str
+    run: str
+    step: str
+    call_id: str
+    subject: str
+    tool: str
+    tool_version: str
+    tool_effect: str
+    args_hash: str
+    args: str
+    resources: Sequence[str]
+    decision: str
+    reason: str
+    approval_id: str
+    approver: str
+    code: str
+    effect: str
+    replayed: bool
+    duration_us: int
+    trace_id: str
+
+
+class AuditHead(TypedDict):
+    fleet: str
+    chain: str
+    first: int
+    previous: bytes
+    time: int
+    last: bool
+    key_id: str
+    digests: bytes
+
+
+class AuditBatch(TypedDict):
+    head: bytes
+    signature: bytes
+    events: list[bytes]
+
+
+def event_id(event: AuditEvent) -> str:
+    """The same at every delivery of a call, and different for a different outcome of it."""
+    parts = (
+        event["issuer"],
+        event["tenant"],
+        event["session"],
+        event["call_id"],
+        event["code"],
+        event["effect"],
+        event["decision"],
+    )
+    return sha256(orjson.dumps(parts)).hexdigest()[:32]
+
+
+def digest(framed_event: bytes) -> bytes:
+    return sha256(framed_event).digest()[:DIGEST_BYTES]
+
+
+class Chain:
+    """One process's chain. A head lists each event's digest, so damage to one leaves the rest proven."""
+
+    def __init__(self, fleet: str) -> None:
+        self.id = os.urandom(8).hex()
+        self._fleet = fleet
+        self._count = 0
+        self._previous = b""
+
+    def sign(self, events: list[bytes], key: Key, now: float, last: bool = False) -> bytes:
+        """The next record of the audit topic, for these framed events."""
+        head = AUDIT_HEAD.encode(
+            AuditHead(
+                fleet=self._fleet,
+                chain=self.id,
+                first=self._count,
+                previous=self._previous,
+                time=int(now * 1000),
+                last=last,
+                key_id=key.id,
+                digests=b"".join(map(digest, events)),
+            )
+        )
+        self._count += len(events)
+        self._previous = sha256(head).digest()
+        return AUDIT_BATCH.encode(
+            AuditBatch(head=head, signature=key.jwk.private_key.sign(head), events=events)
+        )

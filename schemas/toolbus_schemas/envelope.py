@@ -1,0 +1,122 @@
+"""The envelope: an Ed25519 JWT that says who is calling, and carries a session key for the fleet."""
+
+import base64
+from typing import Annotated, Any, Literal
+
+import orjson
+from joserfc import jwe, jws
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from .framing import Rejected
+from .ids import MAX_ID_CHARS
+from .keys import Keys
+from .sealing import SESSION_KEY_BYTES
+from .topics import NAME
+
+TYPE = "toolbus-session+jwt"
+MAX_ENVELOPE_BYTES = 32 * 1024
+ALL_TENANTS = "*"  # the tenant of an operator who acts on the whole fleet
+_SIGNING = jws.JWSRegistry(algorithms=["Ed25519", "EdDSA"])  # two names for one algorithm (RFC 9864)
+_WRAPPING = jwe.JWERegistry(algorithms=["ECDH-ES", "A256GCM"])
+_LEEWAY_SECONDS = 60
+
+Kind = Literal["agent", "approver", "operator"]
+_Id = Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARS)]
+_Count = Annotated[int, Field(ge=0, le=10**9)]
+
+
+class Claims(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, hide_input_in_errors=True)
+
+    iss: _Id
+    aud: str
+    iat: int
+    exp: int
+    sid: _Id
+    tenant: _Id
+    sub: _Id
+    roles: tuple[_Id, ...]
+    service: Annotated[str, Field(pattern=f"^(?:{NAME.pattern})$")]
+    kind: Kind
+    ext: dict[str, JsonValue] | None = None
+    tools: frozenset[_Id] | None = None
+    max_rounds: _Count | None = None
+    max_calls: _Count | None = None
+    max_session_calls: _Count | None = None
+    untrusted: bool = False
+
+
+def sign_envelope(claims: Claims, session_key: bytes, keys: Keys) -> bytes:
+    signing, fleet = keys.active("signing"), keys.active("fleet")
+    wrapped = jwe.encrypt_compact(
+        {"alg": "ECDH-ES", "enc": "A256GCM", "kid": fleet.id},
+        orjson.dumps({"kty": "oct", "k": encode_base64(session_key)}),
+        fleet.jwk,
+        registry=_WRAPPING,
+    )
+    payload = claims.model_dump(mode="json", exclude_defaults=True) | {"cnf": {"jwe": wrapped}}
+    header = {"alg": "Ed25519", "typ": TYPE, "kid": signing.id}
+    envelope = jws.serialize_compact(header, orjson.dumps(payload), signing.jwk, registry=_SIGNING).encode()
+    if len(envelope) > MAX_ENVELOPE_BYTES:
+        raise ValueError(f"The envelope is over {MAX_ENVELOPE_BYTES} bytes. Give fewer claims or tools.")
+    return envelope
+
+
+def open_envelope(envelope: bytes, keys: Keys, fleet: str, now: float) -> tuple[Claims, bytes]:
+    """The verified claims and the session key. Expiry is the caller's to check, at each admission."""
+    if len(envelope) > MAX_ENVELOPE_BYTES:
+        raise Rejected("bad_envelope")
+    try:
+        return _open(envelope, keys, fleet, now)
+    except Rejected:
+        raise
+    except Exception as error:  # hostile JSON makes the JOSE library raise builtins too
+        raise Rejected("bad_envelope") from error
+
+
+def _open(envelope: bytes, keys: Keys, fleet: str, now: float) -> tuple[Claims, bytes]:
+    token = jws.extract_compact(envelope)
+    header = token.protected
+    if header["alg"] not in ("Ed25519", "EdDSA"):
+        raise Rejected("wrong_algorithm")
+    if header.get("typ") != TYPE:
+        raise Rejected("bad_envelope")
+    signing = keys.find("signing", header.get("kid"))
+    if signing is None:
+        raise Rejected("unknown_signing_key")
+    if not jws.validate_compact(token, signing.jwk, registry=_SIGNING):
+        raise Rejected("bad_signature")
+
+    claims = Claims.model_validate_json(token.payload)
+    if claims.iss != signing.issuer:
+        raise Rejected("wrong_issuer")
+    if claims.aud != fleet:
+        raise Rejected("wrong_audience")
+    if claims.iat > now + _LEEWAY_SECONDS:
+        raise Rejected("not_yet_valid")
+
+    def fleet_key(recipient: Any) -> Any:
+        key = keys.find("fleet", recipient.headers().get("kid"))
+        if key is None:
+            raise Rejected("unknown_fleet_key")
+        return key.jwk
+
+    wrapped = jwe.decrypt_compact(orjson.loads(token.payload)["cnf"]["jwe"], fleet_key, registry=_WRAPPING)
+    session_key = decode_base64(orjson.loads(wrapped.plaintext or b"")["k"])
+    if len(session_key) != SESSION_KEY_BYTES:
+        raise Rejected("bad_envelope")
+    return claims, session_key
+
+
+def unverified_claims(envelope: bytes) -> Claims:
+    """What an envelope says, unchecked: for its own holder, and for addressing a hint. Raises ValueError."""
+    _, payload, _ = envelope.decode().split(".")
+    return Claims.model_validate_json(decode_base64(payload))
+
+
+def encode_base64(raw: bytes) -> str:
+    return base64.urlsafe_b64encode(raw).rstrip(b"=").decode()
+
+
+def decode_base64(text: str) -> bytes:
+    return base64.urlsafe_b64decode(text + "==")
