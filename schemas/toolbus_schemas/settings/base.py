@@ -1,0 +1,107 @@
+"""What all settings classes share: their sources, the check for misspelt names, and plain errors."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
+
+from toolbus_schemas.settings.sources import ENV_FILE, PREFIX, SECRETS_DIR, SettingsError, find
+
+# Names under these prefixes are checked only by a class that has a setting there.
+_EXTRA_PREFIXES = ("TOOLBUS_SINK_", "TOOLBUS_MCP_", "TOOLBUS_SECRET_")
+_NOT_FIELDS = (ENV_FILE, SECRETS_DIR, "TOOLBUS_SESSION")
+
+
+class Settings(BaseSettings):
+    """Read from arguments, then the environment, then TOOLBUS_SECRETS_DIR, then the env file."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, hide_input_in_errors=True, allow_inf_nan=False, defer_build=True
+    )
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        """Read the settings, or raise `SettingsError`. Overrides that are None are ignored."""
+        try:
+            return cls(**{name: value for name, value in overrides.items() if value is not None})
+        except ValidationError as error:
+            problems = [cls._explain(problem) for problem in error.errors(include_input=False)]
+        raise SettingsError("\n".join(problems))
+
+    @classmethod
+    def variable(cls, field: str) -> str:
+        """The TOOLBUS_* name of a field."""
+        return (cls.model_config["env_prefix"] + field).upper()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        fields = {cls.variable(field): field for field in cls.model_fields}
+        paths = [name for name, field in fields.items() if _is_path(cls.model_fields[field].annotation)]
+        found = find(fields, paths)
+        known = {*_NOT_FIELDS, *fields, *_role_variables()}
+        foreign = tuple(p for p in _EXTRA_PREFIXES if not any(name.startswith(p) for name in fields))
+        unknown = [
+            f"{name} (in {origin}) is not a setting. {_suggest(name, known)}"
+            for name, (_, origin) in found.items()
+            if name not in known and not name.startswith(foreign)
+        ]
+        if unknown:
+            raise SettingsError("\n".join(unknown))
+        values = {field: found[name].value for name, field in fields.items() if name in found}
+        return init_settings, InitSettingsSource(settings_cls, values)
+
+    @classmethod
+    def _explain(cls, problem: ErrorDetails) -> str:
+        message = problem["msg"].removeprefix("Value error, ").rstrip(".")
+        if not problem["loc"]:
+            return f"{message}."
+        field = str(problem["loc"][0])
+        if field not in cls.model_fields:
+            return f"{field} is not a setting of {cls.__name__}. {_suggest(field, cls.model_fields)}"
+        meaning = cls.model_fields[field].description or ""
+        if problem["type"] == "missing":
+            return f"{cls.variable(field)} is not set. {meaning} Set it, or run `toolbus dev` in this folder."
+        return f"{cls.variable(field)}: {message}. {meaning}".strip()
+
+    def _needs(self, field: str, *others: str) -> None:
+        """Refuse `field` unless all of `others` are set too."""
+        missing = [self.variable(other) for other in others if getattr(self, other) is None]
+        if getattr(self, field) is not None and missing:
+            raise ValueError(f"{self.variable(field)} needs {' and '.join(missing)}: set that too")
+
+    def _refuse(self, fields: Iterable[str], reason: str) -> None:
+        """Refuse whichever of `fields` is set."""
+        for field in fields:
+            if getattr(self, field) is not None:
+                raise ValueError(f"{self.variable(field)} is set, but {reason}: change one of them")
+
+
+def _role_variables() -> set[str]:
+    # Imported late, since the roles are built on this module.
+    from toolbus_schemas.settings.roles import ROLES
+
+    return {role.variable(field) for role in ROLES for field in role.model_fields}
+
+
+def _is_path(annotation: object) -> bool:
+    return annotation is Path or any(_is_path(part) for part in get_args(annotation))
+
+
+def _suggest(name: str, known: Collection[str]) -> str:
+    # Compared without the prefix, which would make all names look alike.
+    stems = {other.removeprefix(PREFIX): other for other in known}
+    close = difflib.get_close_matches(name.removeprefix(PREFIX), stems, n=1, cutoff=0.5)
+    return f"Did you mean {stems[close[0]]}?" if close else "Remove it."

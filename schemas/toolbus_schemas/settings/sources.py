@@ -1,0 +1,94 @@
+"""Where TOOLBUS_* variables are found: the environment, a folder of secret files, and an env file."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from dotenv.parser import parse_stream
+
+PREFIX = "TOOLBUS_"
+ENV_FILE = "TOOLBUS_ENV_FILE"
+SECRETS_DIR = "TOOLBUS_SECRETS_DIR"
+DEV_ENV_FILE = Path(".toolbus/env")
+
+# What Kubernetes puts into every pod for a Service whose name starts with "toolbus".
+_SERVICE_LINK = re.compile(
+    r"\w*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_\w+)?)=.*|\w*_PORT=(tcp|udp|sctp)://.*"
+)
+
+
+class SettingsError(ValueError):
+    """A setting is missing or wrong. The message names it and the remedy, and holds no secret."""
+
+
+class Found(NamedTuple):
+    value: str
+    origin: str
+
+
+def find(known: Collection[str], paths: Collection[str]) -> dict[str, Found]:
+    """Every TOOLBUS_* variable, by upper-case name. `paths` are the known ones that name a file."""
+    found = _variables(
+        (pair for pair in os.environ.items() if not _SERVICE_LINK.fullmatch("=".join(pair))),
+        "the environment",
+    )
+    if ENV_FILE in found:
+        from_file = _env_file(Path(found[ENV_FILE].value))
+    else:
+        from_file = _env_file(DEV_ENV_FILE) if DEV_ENV_FILE.is_file() else {}
+    folder = found.get(SECRETS_DIR) or from_file.get(SECRETS_DIR)
+    from_folder = _secret_files(Path(folder.value), known, paths) if folder else {}
+    return from_file | from_folder | found
+
+
+def _variables(pairs: Iterable[tuple[str, str]], origin: str) -> dict[str, Found]:
+    # An empty value is how Compose and Helm write "not set".
+    return {
+        name.upper(): Found(value.strip(), origin)
+        for name, value in pairs
+        if name.upper().startswith(PREFIX) and value.strip()
+    }
+
+
+def _env_file(path: Path) -> dict[str, Found]:
+    pairs = []
+    for line in parse_stream(io.StringIO(_read(path, ENV_FILE))):
+        if line.error or (line.key and line.value is None):
+            text = line.original.string
+            number = line.original.line + text[: len(text) - len(text.lstrip())].count("\n")
+            raise SettingsError(f"Line {number} of {path} cannot be read: write it as NAME=value.")
+        if line.key and line.value:
+            pairs.append((line.key, line.value))
+    return _variables(pairs, str(path))
+
+
+def _secret_files(folder: Path, known: Collection[str], paths: Collection[str]) -> dict[str, Found]:
+    try:
+        files = [file for file in folder.iterdir() if file.is_file()]
+    except OSError as error:
+        raise SettingsError(f"{SECRETS_DIR}: cannot list {folder}: {error.strerror}.") from None
+    pairs = []
+    for file in files:
+        name = PREFIX + file.name.upper().replace("-", "_").removeprefix(PREFIX)
+        if name in paths:
+            pairs.append((name, str(file)))
+        elif name in known:
+            pairs.append((name, _read(file, SECRETS_DIR)))
+        elif file.name.upper().startswith(PREFIX) and not file.suffix:
+            # Another role's secret, or a misspelling. Only its name is needed.
+            pairs.append((name, "unread"))
+    return _variables(pairs, str(folder))
+
+
+def _read(path: Path, variable: str) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise SettingsError(f"{variable}: cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{variable}: {path} is not UTF-8 text. Save it as UTF-8.") from None
