@@ -1,0 +1,82 @@
+"""What is particular to pydantic: a model's schema, and its errors without the values they quote."""
+
+import traceback
+from collections.abc import Iterator
+from typing import Any, cast
+
+from pydantic import BaseModel, PydanticUserError, ValidationError
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import ErrorDetails, PydanticKnownError, core_schema
+
+from .refusal import clip, field
+
+# The parts of pydantic's messages that come from the input.
+_FROM_INPUT = {"error": "\0", "tag": "\0", "encoding_error": "\0", "attribute": "\0", "tz_actual": 0}
+_OWN_CHECK = "fails the tool's own check; see its description"
+
+
+class _Generator(GenerateJsonSchema):
+    has_decimal = False
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False  # a title that repeats the name only costs tokens
+
+    def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
+        self.has_decimal = True
+        # No exponent: "1e999999999" is a short way to ask a handler for a gigabyte of digits.
+        text = {"type": "string", "pattern": r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)$", "maxLength": 100}
+        return {"anyOf": [super().decimal_schema(schema)["anyOf"][0], text]}
+
+    def model_field_schema(self, schema: core_schema.ModelField) -> JsonSchemaValue:
+        alias = schema.get("validation_alias")
+        if isinstance(alias, list) and not any(isinstance(path, list) and len(path) == 1 for path in alias):
+            raise ValueError(f"A schema cannot describe the AliasPath {alias}: use a nested model.")
+        return super().model_field_schema(schema)
+
+
+def schema_of(model: type[BaseModel]) -> tuple[dict[str, Any], bool]:
+    """The model's schema, and whether it has a Decimal anywhere."""
+    generator = _Generator()
+    try:
+        model.model_rebuild()
+        return generator.generate(model.__pydantic_core_schema__), generator.has_decimal
+    except (PydanticUserError, NameError) as error:
+        raise ValueError(f"{model.__name__} has no JSON Schema: {str(error).splitlines()[0]}") from None
+
+
+def model_problems(error: ValidationError, data: Any) -> Iterator[str]:
+    for details in error.errors(include_url=False, include_input=False):
+        yield f"{field(_path(details, data))}: {clip(_reason(details), 200).rstrip('.')}"
+
+
+def _path(details: ErrorDetails, data: Any) -> list[str | int]:
+    """The error's location, without the labels that pydantic adds for the members of a union."""
+    path = []
+    for step in details["loc"]:
+        if step in (range(len(data)) if type(data) is list else data if type(data) is dict else ()):
+            path.append(step)
+            data = data[step]
+        elif step is details["loc"][-1] and details["type"] == "missing":
+            path.append(step)
+    return path or list(details["loc"][:1])
+
+
+def _reason(details: ErrorDetails) -> str:
+    context = details.get("ctx", {})
+    if details["type"] in ("value_error", "assertion_error"):
+        return _literal_message(context.get("error")) or _OWN_CHECK
+    blanked = {name: _FROM_INPUT.get(name, held) for name, held in context.items()}
+    try:
+        message = PydanticKnownError(cast(Any, details["type"]), blanked or None).message()
+    except (KeyError, TypeError):
+        return _OWN_CHECK
+    return message.partition("\0")[0].partition(", got")[0].rstrip(" ,:'")
+
+
+def _literal_message(error: object) -> str | None:
+    """A validator's message, if it stands in the source word for word and so cannot hold the input."""
+    if not isinstance(error, Exception):
+        return None
+    message = str(error)
+    frames = traceback.walk_tb(error.__traceback__)
+    return message if any(message in frame.f_code.co_consts for frame, _ in frames) else None

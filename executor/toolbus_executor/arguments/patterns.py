@@ -1,0 +1,34 @@
+"""Patterns run on a linear-time engine: a backtracking one takes most of a minute on one bad string."""
+
+import re
+
+from .dialect import Schema, rebuild
+
+_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|.", re.DOTALL)
+
+
+def without_lookahead(schema: Schema) -> Schema:
+    """Restate `^(?!a)(?=b)c`, the usual form of e-mail and password rules, as three plain patterns."""
+    if not isinstance(schema, dict):
+        return schema
+    plain = rebuild(schema, lambda sub, *_: without_lookahead(sub))
+    rest, conditions = plain.get("pattern", ""), []
+    while rest.startswith(("^(?=", "^(?!")) and (end := _end_of_first_group(rest)):
+        condition = {"type": "string", "pattern": f"^(?:{rest[4 : end - 1]})"}
+        conditions.append({"not": condition} if rest[3] == "!" else {"pattern": condition["pattern"]})
+        rest = "^" + rest[end:]
+    if conditions:
+        plain |= {"pattern": rest, "allOf": [*plain.get("allOf", ()), *conditions]}
+    return plain
+
+
+def _end_of_first_group(pattern: str) -> int | None:
+    """None when the group does not hold for the whole pattern: it is repeated, or one side of a `|`."""
+    depth, end = 0, None
+    for token in _TOKEN.finditer(pattern):
+        depth += (token[0] == "(") - (token[0] == ")")
+        if depth == 0 and token[0] == "|":
+            return None
+        if depth == 0 and token[0] == ")":
+            end = end or token.end()
+    return None if pattern[end:].startswith(("?", "*", "+", "{")) else end

@@ -1,0 +1,78 @@
+"""One tool's arguments: the schema that is listed, and the reading that enforces it."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+
+from .closing import close, parts
+from .dialect import descend, standardize
+from .looseness import looseness
+from .models import model_problems, schema_of
+from .parsing import MAX_BYTES, TOO_LARGE, parse
+from .problems import problems
+from .refusal import InvalidArguments, invalid
+from .rules import Fitting, Rules, check_wellformed
+
+
+class Arguments:
+    """Build one with `from_model` or `from_schema`. A bad schema is a ValueError that names the cause."""
+
+    def __init__(self, schema: Mapping[str, Any], model: type[BaseModel] | None, *, exact: bool) -> None:
+        if not isinstance(schema, Mapping):
+            raise ValueError(f"A schema must be a JSON object, not {type(schema).__name__}.")
+        try:
+            root, defs = standardize(dict(schema))
+            check_wellformed({**root, "$defs": defs})
+            self.schema: dict[str, Any] = close(root, defs)
+            self._rules = Rules(self.schema)
+        except RecursionError:
+            raise ValueError("The schema is nested too deeply.") from None
+        top = parts(self.schema, self._rules.defs)
+        self.fields = tuple({name: None for part in top for name in part.get("properties", ())})
+        self._model = model
+        self._exact = exact
+
+    @classmethod
+    def from_model(cls, model: type[BaseModel]) -> Self:
+        schema, has_decimal = schema_of(model)
+        return cls(schema, model, exact=has_decimal)
+
+    @classmethod
+    def from_schema(cls, schema: Mapping[str, Any]) -> Self:
+        """From JSON Schema 2020-12 or draft-07. A remote `$ref` is refused, never fetched."""
+        return cls(schema, None, exact=False)
+
+    def names(self) -> set[str]:
+        """The names of the fields at every depth."""
+        return {name for schema in descend(self.schema) for name in schema.get("properties", ())}
+
+    def looseness(self) -> list[str]:
+        """Findings of the form `field: what is loose`."""
+        return looseness(self.schema)
+
+    def read(self, raw: bytes) -> tuple[bytes, Any]:
+        """The canonical JSON, and the handler's value: a model instance or a dict.
+
+        Raises InvalidArguments. What a model's validator raises unexpectedly passes through.
+        """
+        rules = self._rules
+        data = parse(raw, exact=self._exact)
+        canonical = to_json(data)
+        valid = rules.valid(data)
+        # Both marks can also be text in a string; fitting then changes nothing.
+        if b"e+" in canonical or (not valid and b":null" in canonical):
+            data = Fitting(rules).fit(rules.root, data)
+            canonical, valid = to_json(data), rules.valid(data)
+        if not valid:
+            raise InvalidArguments.of(problems(rules, rules.root, data))
+        if len(canonical) > MAX_BYTES:  # numbers grow when written out, and this must read again
+            raise invalid(TOO_LARGE)
+        if self._model is None:
+            return canonical, data
+        try:
+            return canonical, self._model.__pydantic_validator__.validate_json(canonical)
+        except ValidationError as error:
+            refusal = InvalidArguments.of(model_problems(error, data))
+        raise refusal  # outside the handler, so that no traceback carries pydantic's quoted input

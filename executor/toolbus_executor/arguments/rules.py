@@ -1,0 +1,171 @@
+"""A closed schema, compiled, and the ways to follow it beside a value."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+import jsonschema_rs
+
+from .closing import parts
+from .dialect import DEFS, Schema
+from .patterns import without_lookahead
+from .refusal import clip
+
+_KINDS: dict[type, str] = {dict: "object", list: "array"}
+
+
+def check_wellformed(document: dict[str, Any]) -> None:
+    try:
+        jsonschema_rs.meta.validate(document)
+    except jsonschema_rs.ValidationError as error:
+        raise _bad_schema(error) from None
+
+
+def _bad_schema(error: jsonschema_rs.ValidationError) -> ValueError:
+    place = "/".join(map(str, error.instance_path or error.schema_path))
+    message = f"The schema is not valid at #/{place}: {clip(error.message, 300)}."
+    if "regex" in error.message:
+        message += " Patterns must run in linear time: no backreferences, and lookahead only right after ^."
+    return ValueError(message)
+
+
+class Rules:
+    def __init__(self, document: dict[str, Any]) -> None:
+        self.root = document
+        self.defs: dict[str, Schema] = document.get("$defs", {})
+        self._validators: dict[int, jsonschema_rs.Validator] = {}
+        self._patterns: dict[str, Schema] = {}
+        self._plain_defs = {name: without_lookahead(sub) for name, sub in self.defs.items()}
+        try:
+            self.valid = self._compile(document).is_valid
+        except jsonschema_rs.ValidationError as error:
+            raise _bad_schema(error) from None
+
+    def _compile(self, schema: dict[str, Any]) -> jsonschema_rs.Validator:
+        validator = self._validators[id(schema)] = jsonschema_rs.Draft202012Validator(
+            without_lookahead({**schema, "$defs": {}}) | {"$defs": self._plain_defs},
+            pattern_options=jsonschema_rs.RegexOptions(),
+            offline=True,
+        )
+        return validator
+
+    def accepts(self, schema: Schema, value: Any) -> bool:
+        """`schema` is a part of the document, compiled when first asked about."""
+        if isinstance(schema, bool):
+            return schema
+        return (self._validators.get(id(schema)) or self._compile(schema)).is_valid(value)
+
+    def resolve(self, schema: Schema) -> Schema:
+        while isinstance(schema, dict) and "$ref" in schema:
+            schema = self.defs[schema["$ref"].removeprefix(DEFS)]
+        return schema
+
+    def binding(self, schema: dict[str, Any], value: Any) -> Iterator[Schema]:
+        """The other schemas that this very value must satisfy, unions aside."""
+        if "$ref" in schema:
+            yield self.defs[schema["$ref"].removeprefix(DEFS)]
+        yield from schema.get("allOf", ())
+        if "if" in schema:
+            yield schema.get("then" if self.accepts(schema["if"], value) else "else", True)
+        if "dependentSchemas" in schema and type(value) is dict:
+            yield from (sub for name, sub in schema["dependentSchemas"].items() if name in value)
+
+    def members(self, schema: dict[str, Any], value: Any) -> Iterator[tuple[Any, Schema]]:
+        """Each key or index of a value, with a schema that it must satisfy."""
+        if type(value) is list:
+            first, rest = schema.get("prefixItems", ()), schema.get("items", True)
+            for index in range(len(value)):
+                yield index, first[index] if index < len(first) else rest
+        elif type(value) is dict:
+            declared = schema.get("properties", {})
+            for key in value:
+                found = [declared[key]] if key in declared else []
+                for pattern, sub in schema.get("patternProperties", {}).items():
+                    if self.accepts(self._patterns.setdefault(pattern, {"pattern": pattern}), key):
+                        found.append(sub)
+                for sub in found or [schema.get("additionalProperties", True)]:
+                    yield key, sub
+
+    def mistagged(self, branch: Schema, value: Any) -> dict[str, Schema]:
+        """The fields of constant value by which an object says that it is not this branch of a union."""
+        branch = self.resolve(branch)
+        if type(value) is not dict or not isinstance(branch, dict):
+            return {}
+        return {
+            name: sub
+            for name, sub in branch.get("properties", {}).items()
+            if isinstance(sub, dict)
+            and ("const" in sub or len(sub.get("enum", ())) == 1)
+            and value.get(name) is not None
+            and not self.accepts(sub, value[name])
+        }
+
+    def candidates(self, branches: list[Schema], value: Any) -> list[Schema]:
+        """The branches of a union that an object or array may have been meant for, likeliest first."""
+        kind = _KINDS.get(type(value))
+        ranked = []
+        for index, branch in enumerate(branches):
+            target = self.resolve(branch)
+            if kind and isinstance(target, dict) and kind in target.get("type", kind):
+                keys = value.keys() if kind == "object" else set()
+                strays = len(keys - set(target.get("properties", keys)))
+                missing = sum(name not in keys for name in target.get("required", ()))
+                ranked.append((bool(self.mistagged(branch, value)), strays + missing, index))
+        return [branches[index] for *_, index in sorted(ranked)]
+
+    def wants_integer(self, schema: Schema) -> bool:
+        kinds = str([part.get("type") for part in parts(schema, self.defs)])
+        return "integer" in kinds and "number" not in kinds
+
+
+class Fitting:
+    """The rules of reading that depend on the field.
+
+    A null that stands for an optional field is dropped, and `1e30` for an integer becomes one.
+    """
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        # Without this, a recursive union would be tried once for every path through it.
+        self._done: dict[tuple[int, int], tuple[Any, Any]] = {}
+
+    def fit(self, schema: Schema, value: Any) -> Any:
+        """A changed copy, or the same object if nothing changes."""
+        if type(value) is float and value.is_integer() and self._rules.wants_integer(schema):
+            return int(Decimal(repr(value)))
+        if type(value) not in _KINDS or not value or isinstance(schema, bool):
+            return value
+        key = (id(schema), id(value))
+        if key not in self._done:
+            fitted = self._fit_members(schema, value)
+            for sub in self._rules.binding(schema, fitted):
+                fitted = self.fit(sub, fitted)
+            for union in ("anyOf", "oneOf"):
+                if union in schema:
+                    fitted = self._fit_union(schema[union], fitted)
+            self._done[key] = (fitted, value)  # holding the value keeps its id from being reused
+        return self._done[key][0]
+
+    def _fit_members(self, schema: dict[str, Any], value: Any) -> Any:
+        fitted = value
+        for key, sub in self._rules.members(schema, value):
+            item = value[key]
+            if item is None:
+                optional = key in schema.get("properties", ()) and key not in schema.get("required", ())
+                if optional and not self._rules.accepts(sub, None):
+                    fitted = value.copy() if fitted is value else fitted
+                    fitted.pop(key, None)
+            elif (changed := self.fit(sub, item)) is not item:
+                fitted = value.copy() if fitted is value else fitted
+                fitted[key] = changed
+        return fitted
+
+    def _fit_union(self, branches: list[Schema], value: Any) -> Any:
+        accepts = self._rules.accepts
+        # A branch that takes the nulls as they are means them.
+        tries = [branch for branch in branches if accepts(branch, value)]
+        tries = tries or self._rules.candidates(branches, value)
+        for branch in tries:
+            if accepts(branch, fitted := self.fit(branch, value)):
+                return fitted
+        return self.fit(tries[0], value) if tries else value
