@@ -1,0 +1,194 @@
+"""Removes secrets from text and JSON, also where a backend has escaped or encoded them.
+
+Encoders disagree on which characters they escape and how, but all leave letters, digits and `-._` alone.
+So one pass looks for the longest such run of every secret, and only where a run occurs does that secret's
+own pattern, which accepts each other character in any spelling, search the text.
+"""
+
+import base64
+import json
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from html.entities import codepoint2name
+from urllib.parse import unquote
+
+from ahocorasick_rs import BytesAhoCorasick
+
+REDACTED = "[redacted]"
+
+# Shorter pieces of a secret, or of its base64, would match ordinary text.
+_SHORTEST_PART = 8
+_SHORTEST_ENCODED = 4
+
+_NEVER_ESCAPED = re.compile(r"[A-Za-z0-9._-]+")
+_PIECES = re.compile(rf"({_NEVER_ESCAPED.pattern})|(\\+)|(\r?\n|.)", re.DOTALL)
+_PERCENT = "%(?:25){0,2}"
+_BACKSLASH = rf"(?:\\(?:u005[cC])?|{_PERCENT}5[cC])"
+# Each level of quoting doubles a backslash: this allows three levels.
+_MOST_BACKSLASHES = 8
+_SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
+_BASE64_CHAR = "[A-Za-z0-9+/_-]"
+
+_URL_PASSWORD = re.compile(r"[\w+.-]+://([^:/@]*):([^/]+)@")
+_AUTH_SCHEME = re.compile(r"(?:Bearer|Basic|Token) (\S+)", re.IGNORECASE)
+_CREDENTIAL_FIELD = re.compile(r'(?:key|secret|token|password)"\s*:\s*"((?:[^"\\]|\\.)+)"', re.IGNORECASE)
+
+
+class Redactor:
+    """Replaces every secret that it was ever given. Safe to use from any thread."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._known: set[str] = set()
+        self._forms: set[_Form] = set()
+        self._index: _Index | None = None
+        self._lock = threading.Lock()
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        with self._lock:
+            if new := {secret.strip() for secret in secrets} - self._known - {""}:
+                self._known |= new
+                self._forms.update(form for secret in new for part in _parts(secret) for form in _forms(part))
+                self._index = _Index(self._forms)
+
+    def text(self, text: str) -> str:
+        if self._index is None:
+            return text
+        data = _utf8(text)
+        pieces, position = [], 0
+        for start, end in sorted(self._index.spans(data)):
+            if start >= position:
+                pieces += [data[position:start], REDACTED.encode()]
+            position = max(position, end)
+        return b"".join([*pieces, data[position:]]).decode(errors="surrogatepass") if pieces else text
+
+    def json(self, data: bytes) -> bytes:
+        """Redact a JSON document's strings, keys and numbers. A redacted number becomes a string."""
+        if self._index is None or next(self._index.spans(data), None) is None:
+            return data
+        redacted = json.dumps(self._value(json.loads(data)), ensure_ascii=False, separators=(",", ":"))
+        return redacted.encode(errors="backslashreplace")
+
+    def _value(self, value: object) -> object:
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, list):
+            return [self._value(item) for item in value]
+        if isinstance(value, dict):
+            return self._object(value)
+        if value is None or isinstance(value, bool) or self.text(str(value)) == str(value):
+            return value
+        return REDACTED
+
+    def _object(self, fields: dict[str, object]) -> dict[str, object]:
+        redacted: dict[str, object] = {}
+        for position, (key, value) in enumerate(fields.items(), 1):
+            shown = self.text(key)
+            # Two keys may now read alike, and neither value may be lost.
+            while shown != key and (shown in redacted or shown in fields):
+                shown += f" {position}"
+            redacted[shown] = self._value(value)
+        return redacted
+
+
+@dataclass(frozen=True)
+class _Form:
+    """One text to find under any escaping. `before` and `after` are patterns that widen the match."""
+
+    text: str
+    before: str = ""
+    after: str = ""
+
+    @cached_property
+    def anchor(self) -> bytes:
+        runs: list[str] = _NEVER_ESCAPED.findall(self.text)
+        return max(runs, key=len, default="").encode()
+
+    @cached_property
+    def pattern(self) -> re.Pattern[bytes]:
+        pieces = []
+        for plain, backslashes, other in _PIECES.findall(self.text):
+            if plain:
+                pieces.append(re.escape(plain))
+            elif backslashes:
+                pieces.append(f"{_BACKSLASH}{{{len(backslashes)},{len(backslashes) * _MOST_BACKSLASHES}}}")
+            elif other.endswith("\n"):
+                pieces.append(_spellings("\r") + "?" + _spellings("\n"))
+            else:
+                pieces.append(_spellings(other))
+        return re.compile(_utf8(self.before + "".join(pieces) + self.after))
+
+
+class _Index:
+    def __init__(self, forms: Iterable[_Form]) -> None:
+        by_anchor: dict[bytes, list[_Form]] = {}
+        for form in forms:
+            by_anchor.setdefault(form.anchor, []).append(form)
+        self._unanchored = by_anchor.pop(b"", [])
+        self._anchored = list(by_anchor.values())
+        self._anchors = BytesAhoCorasick(list(by_anchor))
+
+    def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
+        found = {anchor for anchor, _, _ in self._anchors.find_matches_as_indexes(data, overlapping=True)}
+        for forms in [self._unanchored, *(self._anchored[anchor] for anchor in found)]:
+            for form in forms:
+                for match in form.pattern.finditer(data):
+                    yield match.span()
+
+
+def _parts(secret: str) -> set[str]:
+    """The secret, and the credentials inside it that a backend would see, and so echo, on their own."""
+    inner: list[str] = _CREDENTIAL_FIELD.findall(secret)
+    inner += [field.replace("\\n", "\n").replace("\\/", "/").strip() for field in inner]
+    if header := _AUTH_SCHEME.fullmatch(secret):
+        inner.append(header[1])
+    if (url := _URL_PASSWORD.match(secret)) and url[1] != url[2]:
+        inner.append(unquote(url[2]))
+    parts = {secret, *(part for part in inner if len(part) >= _SHORTEST_PART)}
+    if secret.isdecimal() and len(number := secret.lstrip("0")) >= _SHORTEST_ENCODED:
+        parts.add(number)
+    return parts
+
+
+def _forms(secret: str) -> Iterator[_Form]:
+    yield _Form(secret)
+    data = _utf8(secret)
+    # Inside longer base64, such as Basic credentials, a secret starts at one of three offsets.
+    for offset in range(3):
+        first, (last, spare_bits) = -(-offset * 8 // 6), divmod((offset + len(data)) * 8, 6)
+        # The characters at its edges mix its bits with its neighbours'.
+        before = f"{_BASE64_CHAR}?" if offset else ""
+        after = f"{_BASE64_CHAR}?={{0,2}}" if spare_bits else ""
+        if last - first >= _SHORTEST_ENCODED:
+            for encode in (base64.b64encode, base64.urlsafe_b64encode):
+                yield _Form(encode(bytes(offset) + data)[first:last].decode(), before, after)
+
+
+def _spellings(char: str) -> str:
+    """A pattern for one character as JSON, URLs, HTML and `repr` write it, also one inside another."""
+    code, data = ord(char), _utf8(char)
+    slashes = f"{_BACKSLASH}{{1,{_MOST_BACKSLASHES}}}"
+    utf16 = char.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
+    escaped = [
+        "".join(f"{_PERCENT}{byte:02x}" for byte in data),
+        "".join(f"{slashes}x{byte:02x}" for byte in data),
+        "".join(f"{slashes}u{unit}" for unit in utf16),
+        f"{slashes}(?:x{code:02x}|U{code:08x})",
+        f"&#(?:0?{code}|x0?{code:x});",
+    ]
+    if name := ("apos" if char == "'" else codepoint2name.get(code)):
+        escaped.append(f"&{name};")
+    if char in _SHORT_ESCAPES:
+        escaped.append(slashes + _SHORT_ESCAPES[char])
+    if char in "\"'/":
+        escaped.append(f"{slashes}(?:{char}|{_PERCENT}{code:02x})")
+    if char == " ":
+        escaped.append(rf"\+|{_PERCENT}2b")
+    return f"(?:(?i:{'|'.join(escaped)})|{re.escape(char)})"
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
