@@ -1,7 +1,7 @@
 """Removes secrets from text and JSON, also where a backend has escaped or encoded them.
 
 Encoders disagree on which characters they escape and how, but all leave letters, digits and `-._` alone.
-So one pass looks for the longest such run of every secret, and only where a run occurs does that secret's
+So one pass looks for one such run of every secret, its anchor. Only if all its runs occur does a secret's
 own pattern, which accepts each other character in any spelling, search the text.
 """
 
@@ -9,6 +9,7 @@ import base64
 import json
 import re
 import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,7 @@ REDACTED = "[redacted]"
 # Shorter pieces of a secret, or of its base64, would match ordinary text.
 _SHORTEST_PART = 8
 _SHORTEST_ENCODED = 4
+_RARE_RUN = 5
 
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9._-]+")
 _PIECES = re.compile(rf"({_NEVER_ESCAPED.pattern})|(\\+)|(\r?\n|.)", re.DOTALL)
@@ -103,9 +105,8 @@ class _Form:
     after: str = ""
 
     @cached_property
-    def anchor(self) -> bytes:
-        runs: list[str] = _NEVER_ESCAPED.findall(self.text)
-        return max(runs, key=len, default="").encode()
+    def runs(self) -> list[bytes]:
+        return sorted({run.encode() for run in _NEVER_ESCAPED.findall(self.text)}, key=len, reverse=True)
 
     @cached_property
     def pattern(self) -> re.Pattern[bytes]:
@@ -123,10 +124,13 @@ class _Form:
 
 
 class _Index:
-    def __init__(self, forms: Iterable[_Form]) -> None:
+    def __init__(self, forms: set[_Form]) -> None:
+        uses = Counter(run for form in forms for run in form.runs)
         by_anchor: dict[bytes, list[_Form]] = {}
         for form in forms:
-            by_anchor.setdefault(form.anchor, []).append(form)
+            # Long enough to be rare in text; then, as with URLs of one host, what sets this secret apart.
+            anchor = max(form.runs, key=lambda run: (min(len(run), _RARE_RUN), -uses[run]), default=b"")
+            by_anchor.setdefault(anchor, []).append(form)
         self._unanchored = by_anchor.pop(b"", [])
         self._anchored = list(by_anchor.values())
         self._anchors = BytesAhoCorasick(list(by_anchor))
@@ -135,8 +139,8 @@ class _Index:
         found = {anchor for anchor, _, _ in self._anchors.find_matches_as_indexes(data, overlapping=True)}
         for forms in [self._unanchored, *(self._anchored[anchor] for anchor in found)]:
             for form in forms:
-                for match in form.pattern.finditer(data):
-                    yield match.span()
+                if all(run in data for run in form.runs):
+                    yield from (match.span() for match in form.pattern.finditer(data))
 
 
 def _parts(secret: str) -> set[str]:
