@@ -1,0 +1,7 @@
+"""The shapes of model providers' APIs: tool definitions out, proposed calls in, results back."""
+
+from .formats import FORMATS, definitions
+from .names import portable_name
+from .responses import Proposal, ProposedCall, read_response
+
+__all__ = ["FORMATS", "Proposal", "ProposedCall", "definitions", "portable_name", "read_response"]

@@ -1,0 +1,77 @@
+"""A catalog as each provider's `tools=`."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from typing import Any
+
+from toolbus_schemas.catalog import ToolInfo
+
+from .names import portable_name
+from .schemas import for_gemini, loose
+from .strict import ANTHROPIC, OPENAI, strict
+
+Definitions = list[dict[str, Any]]
+
+
+def _heading(tool: ToolInfo) -> dict[str, Any]:
+    described = {"description": tool.description} if tool.description else {}
+    return {"name": portable_name(tool.name), **described}
+
+
+def _openai_function(tool: ToolInfo) -> dict[str, Any]:
+    found = strict(tool.schema, OPENAI)
+    return {**_heading(tool), "parameters": found[0] if found else loose(tool.schema), "strict": bool(found)}
+
+
+def _openai(tools: Sequence[ToolInfo]) -> Definitions:
+    return [{"type": "function", "function": _openai_function(tool)} for tool in tools]
+
+
+def _openai_responses(tools: Sequence[ToolInfo]) -> Definitions:
+    return [{"type": "function", **_openai_function(tool)} for tool in tools]
+
+
+def _anthropic(tools: Sequence[ToolInfo]) -> Definitions:
+    forms: dict[str, dict[str, Any]] = {}
+    used: Counter[str] = Counter()
+    # Only so many tools of a request can be strict. Writes have the first claim.
+    for tool in sorted(tools, key=lambda tool: tool.effect == "read"):
+        found = strict(tool.schema, ANTHROPIC)
+        if found and ANTHROPIC.allows(used + found[1]):
+            used += found[1]
+            forms[tool.name] = {"input_schema": found[0], "strict": True}
+        else:
+            forms[tool.name] = {"input_schema": loose(tool.schema)}
+    return [_heading(tool) | forms[tool.name] for tool in tools]
+
+
+def _gemini(tools: Sequence[ToolInfo]) -> Definitions:
+    declarations = [{**_heading(tool), "parametersJsonSchema": for_gemini(tool.schema)} for tool in tools]
+    return [{"functionDeclarations": declarations}] if tools else []
+
+
+def _bedrock(tools: Sequence[ToolInfo]) -> Definitions:
+    # Never strict: only some of Bedrock's models take the flag, and the model is not known here.
+    return [{"toolSpec": {**_heading(tool), "inputSchema": {"json": loose(tool.schema)}}} for tool in tools]
+
+
+_EXPORTS: dict[str, Callable[[Sequence[ToolInfo]], Definitions]] = {
+    "openai": _openai,
+    "openai-responses": _openai_responses,
+    "anthropic": _anthropic,
+    "gemini": _gemini,
+    "bedrock": _bedrock,
+}
+FORMATS = tuple(_EXPORTS)
+
+
+def definitions(format: str, tools: Sequence[ToolInfo]) -> Definitions:
+    """Ready to pass as that SDK's `tools=`; for Bedrock, as the `tools` of `toolConfig`."""
+    if format not in _EXPORTS:
+        raise ValueError(f"Unknown format {format!r}. The formats are: {', '.join(FORMATS)}.")
+    owners: dict[str, str] = {}
+    for tool in tools:
+        if (owner := owners.setdefault(portable_name(tool.name), tool.name)) != tool.name:
+            raise ValueError(f"The tools {owner!r} and {tool.name!r} would share a name: rename one.")
+    return deepcopy(_EXPORTS[format](tools))  # some SDKs edit schemas in place
