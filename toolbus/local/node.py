@@ -72,6 +72,7 @@ class Node(Service):
         self.port = self.ports[0]
         self.address = f"{HOST}:{self.port}"
         self.process: Process | None = None
+        self.frozen = False
         self._held = ExitStack()
 
     @abstractmethod
@@ -85,6 +86,11 @@ class Node(Service):
     @property
     def running(self) -> bool:
         return self.process is not None and self.process.wait(0) is None
+
+    @property
+    def awake(self) -> bool:
+        """Whether it was started, and has been neither stopped, killed nor frozen since."""
+        return self.process is not None and not self.frozen
 
     @property
     def pid(self) -> int | None:
@@ -123,15 +129,18 @@ class Node(Service):
     def kill(self) -> None:
         """End it as a crash would."""
         self.process = None
+        self.frozen = False
         self._held.close()
 
     def freeze(self) -> None:
         if self.process is not None:
             self.process.send(signal.SIGSTOP)
+            self.frozen = True
 
     def thaw(self) -> None:
-        if self.process is not None:
+        if self.process is not None and self.frozen:
             self.process.send(signal.SIGCONT)
+            self.frozen = False
 
 
 def start_together(nodes: Sequence[Node]) -> None:

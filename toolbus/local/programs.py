@@ -9,6 +9,7 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from toolbus.local.process import Child, finish
@@ -131,11 +132,11 @@ def _trust_store(authorities: list[bytes]) -> bytes:
     from cryptography import x509
     from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 
-    with warnings.catch_warnings(action="ignore"):  # Some old roots have serial number 0.
-        entries = [
-            pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), b"ca-%d" % number)
-            for number, der in enumerate(authorities)
-        ]
+    entries = []
+    for number, der in enumerate(authorities):
+        # Some old roots have serial number 0, of which cryptography warns, and which it will come to refuse.
+        with warnings.catch_warnings(action="ignore"), suppress(ValueError):
+            entries.append(pkcs12.PKCS12Certificate(x509.load_der_x509_certificate(der), b"ca-%d" % number))
     return pkcs12.serialize_java_truststore(entries, NoEncryption())
 
 

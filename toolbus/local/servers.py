@@ -172,8 +172,8 @@ class Broker(Node):
 
     def answers(self) -> bool:
         # A topic can be created only when there is a broker for each of its copies.
-        launched = sum(node.process is not None for node in self._cluster.nodes)
-        return self.live_brokers() >= max(launched, 1)
+        expected = sum(node.awake for node in self._cluster.nodes)
+        return self.live_brokers() >= max(expected, 1)
 
     def live_brokers(self) -> int:
         """Ask this broker how many it knows to be alive; 0 if it does not answer."""
