@@ -17,6 +17,7 @@ CALL_PARTITIONS = 12
 RESULT_PARTITIONS = 16
 # Each executor process keeps its chain on one partition.
 AUDIT_PARTITIONS = 4
+REPLICATION = 3
 
 _HOUR = 3600
 _DAY = 24 * _HOUR

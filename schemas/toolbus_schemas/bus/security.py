@@ -1,0 +1,150 @@
+"""Opening one connection to a broker: TLS, SASL, and what to tell the operator when that fails."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import ssl
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote_plus
+
+from aiokafka import errors
+from aiokafka.abc import AbstractTokenProvider
+from aiokafka.conn import create_conn
+from pydantic import SecretStr
+
+from toolbus_schemas.bus import BusError
+from toolbus_schemas.settings import KafkaSettings
+
+# At DEBUG this logger prints whole requests, with passwords and tokens in them.
+logging.getLogger("aiokafka.conn").setLevel(logging.ERROR)
+
+CONNECT_SECONDS = 5
+# Below the four minutes after which some cloud gateways forget a connection without saying so.
+_IDLE_SECONDS = 180
+
+
+class Connector:
+    """Reads certificates and tokens anew for each connection, so that they rotate with no restart."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._tokens = _Tokens(settings)
+
+    async def connect(self, host: str, port: int, seconds: float, on_close: Callable[..., None]) -> Any:
+        """An aiokafka connection whose requests time out after `seconds`."""
+        settings = self._settings
+        transport = "SSL" if settings.uses_tls else "PLAINTEXT"
+        async with asyncio.timeout(CONNECT_SECONDS):
+            return await create_conn(
+                host,
+                port,
+                client_id="toolbus",
+                request_timeout_ms=seconds * 1000,
+                max_idle_ms=_IDLE_SECONDS * 1000,
+                on_close=on_close,
+                security_protocol=f"SASL_{transport}" if settings.kafka_sasl else transport,
+                ssl_context=await asyncio.to_thread(_tls, settings) if settings.uses_tls else None,
+                sasl_mechanism=settings.kafka_sasl,
+                sasl_plain_username=settings.kafka_username,
+                sasl_plain_password=_reveal(settings.kafka_password),
+                sasl_oauth_token_provider=self._tokens,
+            )
+
+    def explain(self, error: Exception) -> str:
+        """The cause of a failed connection or request, and its remedy."""
+        settings = self._settings
+        credentials = (
+            "the token" if settings.kafka_sasl == "OAUTHBEARER" else "TOOLBUS_KAFKA_USERNAME and _PASSWORD"
+        )
+        match error:
+            case BusError():
+                return str(error)
+            case ssl.SSLCertVerificationError():
+                return (
+                    f"its certificate is not trusted ({error.verify_message}). Check TOOLBUS_KAFKA_CA_FILE."
+                )
+            case errors.SaslAuthenticationFailed():
+                return f"it refused the credentials. Check {credentials}."
+            case errors.UnsupportedSaslMechanismError() | errors.IllegalSaslStateError():
+                return f"this listener does not offer {settings.kafka_sasl}. Check TOOLBUS_KAFKA_SASL."
+            case TimeoutError():
+                return "it did not answer in time. Check TOOLBUS_KAFKA, and TOOLBUS_KAFKA_TLS."
+            case ssl.SSLError() | ConnectionResetError() | errors.KafkaConnectionError():
+                return (
+                    "it closed the connection. If it is running, check what this listener asks for: "
+                    "TOOLBUS_KAFKA_TLS, TOOLBUS_KAFKA_CERT_FILE, TOOLBUS_KAFKA_SASL"
+                    + (f" and {credentials}." if settings.kafka_sasl else ".")
+                )
+            case OSError():
+                cause = "connection refused" if isinstance(error, ConnectionRefusedError) else error
+                return f"{cause}. Check TOOLBUS_KAFKA, and that Kafka is running."
+            case _:
+                return f"its answer was not understood ({type(error).__name__}). Check TOOLBUS_KAFKA."
+
+
+def _tls(settings: KafkaSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+    except OSError:
+        raise BusError("TOOLBUS_KAFKA_CA_FILE cannot be read as PEM certificates.") from None
+    if settings.kafka_cert_file:
+        try:
+            # With None for a password, OpenSSL would prompt on the terminal.
+            password = _reveal(settings.kafka_key_password)
+            context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file, password)
+        except OSError:
+            raise BusError(
+                "TOOLBUS_KAFKA_CERT_FILE and TOOLBUS_KAFKA_KEY_FILE cannot be read as a PEM certificate "
+                "and its key. An encrypted key needs TOOLBUS_KAFKA_KEY_PASSWORD."
+            ) from None
+    return context
+
+
+def _reveal(secret: SecretStr | None) -> str:
+    return secret.get_secret_value() if secret else ""
+
+
+class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._token = ""
+        self._renew_at = 0.0
+
+    async def token(self) -> str:
+        if file := self._settings.kafka_token_file:
+            try:
+                return file.read_text(encoding="utf-8-sig").strip()
+            except (OSError, UnicodeDecodeError):
+                raise BusError("TOOLBUS_KAFKA_TOKEN_FILE cannot be read as text.") from None
+        if time.monotonic() >= self._renew_at:
+            self._token, lifetime = await self._request()
+            self._renew_at = time.monotonic() + lifetime / 2
+        return self._token
+
+    async def _request(self) -> tuple[str, float]:
+        import httpx  # slow to import, and few need it
+
+        settings = self._settings
+        form = {"grant_type": "client_credentials"}
+        if settings.kafka_oauth_scope:
+            form["scope"] = settings.kafka_oauth_scope
+        client_id, secret = settings.kafka_oauth_client_id or "", _reveal(settings.kafka_oauth_client_secret)
+        try:
+            async with httpx.AsyncClient(timeout=CONNECT_SECONDS - 1) as http:
+                response = await http.post(
+                    settings.kafka_oauth_url or "",
+                    data=form,
+                    auth=(quote_plus(client_id), quote_plus(secret)),
+                )
+            grant = response.raise_for_status().json()
+            return str(grant["access_token"]), float(grant.get("expires_in", 60))
+        except httpx.HTTPStatusError as error:
+            cause = f"HTTP {error.response.status_code}"
+        except (httpx.HTTPError, ValueError, LookupError, TypeError) as error:
+            cause = type(error).__name__
+        raise BusError(
+            f"TOOLBUS_KAFKA_OAUTH_URL gave no token ({cause}). Check it, and the client id and secret."
+        )
