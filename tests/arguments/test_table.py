@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
+from tests.arguments.refusals import refusal
 from toolbus_executor.arguments import Arguments, InvalidArguments
 
 
@@ -29,16 +30,6 @@ def order(request):
     if request.param == "model":
         return Arguments.from_model(Order)
     return Arguments.from_schema(Order.model_json_schema())
-
-
-def refusal(arguments, raw):
-    with pytest.raises(InvalidArguments) as caught:
-        arguments.read(raw)
-    text = str(caught.value)
-    assert len(text) <= 400
-    assert text.isprintable()
-    assert "SECRET" not in text
-    return text
 
 
 def nested(depth):

@@ -135,7 +135,8 @@ class _Translation:
         fields = {name: self.node(sub, depth) for name, sub in declared.items()}
         for name in declared.keys() - set(required):
             self.used["optional"] += 1
-            if not self._mode.all_required:
+            # A union's tag often has a default, yet null in its place would hide which branch is meant.
+            if not self._mode.all_required or fields[name].get("enum") == [declared[name].get("default")]:
                 continue
             if not self._takes_null(declared[name]):
                 fields[name] = _or_null(fields[name])

@@ -14,7 +14,10 @@ IN_PLACE = frozenset({"allOf", "anyOf", "oneOf", "if", "then", "else", "dependen
 # These ask a question about a value. Closing them would change the answer.
 _QUESTIONS = frozenset({"if", "not", "contains", "propertyNames"})
 _RIVALS = {"anyOf": ("anyOf",), "oneOf": ("oneOf",), "then": ("then", "else"), "else": ("then", "else")}
+_SHAPING = {"properties", "patternProperties", "additionalProperties", "unevaluatedProperties", "required"}
+_SHAPING |= {"items", "prefixItems"}
 _MAX_DEFINITIONS = 5000
+_MAX_PARTS = 5000
 
 
 def parts(schema: Schema, defs: dict[str, Schema], seen: tuple[str, ...] = ()) -> Parts:
@@ -29,6 +32,10 @@ def parts(schema: Schema, defs: dict[str, Schema], seen: tuple[str, ...] = ()) -
     for sub, keyword, _ in children(schema):
         if keyword in IN_PLACE:
             found += parts(sub, defs, seen)
+        elif keyword == "not":
+            parts(sub, defs, seen)  # declares nothing, but a loop can pass through it
+    if len(found) > _MAX_PARTS:
+        raise ValueError(f"The schema describes one value in more than {_MAX_PARTS} parts.")
     return found
 
 
@@ -58,9 +65,13 @@ class _Closer:
         if not isinstance(schema, dict):
             return schema
         own = parts(schema, self._source)
-        closed = rebuild(
-            schema, lambda sub, keyword, key: self.close(sub, self._beside(schema, beside, keyword, key))
-        )
+
+        def close_below(sub: Schema, keyword: str, key: Any) -> Schema:
+            if isinstance(sub, dict) and not ("$ref" in sub or "properties" in sub or children(sub)):
+                return sub
+            return self.close(sub, self._beside(schema, beside, keyword, key))
+
+        closed = rebuild(schema, close_below)
         if "$ref" in schema:
             closed["$ref"] = self._variant(schema["$ref"], self._beside(schema, beside, "$ref", None))
         if beside is not None and "properties" in schema and "additionalProperties" not in schema:
@@ -80,7 +91,8 @@ class _Closer:
             if "$ref" in schema and keyword != "$ref":
                 others.append(self._source[schema["$ref"].removeprefix(DEFS)])
             return [*outer, schema, *self._parts(others)]
-        together = outer + parts(schema, self._source)[1:]
+        composed = "$ref" in schema or schema.keys() & IN_PLACE
+        together = outer + (parts(schema, self._source)[1:] if composed else [])
         if key is None:
             return self._parts([part.get(keyword) for part in together])
         if keyword == "prefixItems":
@@ -93,7 +105,7 @@ class _Closer:
     def _variant(self, ref: str, beside: Parts | None) -> str:
         """A definition is closed once for each company that it is used in."""
         if beside is not None:
-            beside = list({id(part): part for part in beside if _shapes_objects(part)}.values())
+            beside = list({id(part): part for part in beside if part.keys() & _SHAPING}.values())
         key = (ref, None if beside is None else frozenset(map(id, beside)))
         if key not in self._variants:
             if len(self.defs) >= _MAX_DEFINITIONS:
@@ -103,10 +115,6 @@ class _Closer:
             self.defs[name] = True
             self.defs[name] = self.close(self._source[source], beside)
         return DEFS + self._variants[key]
-
-
-def _shapes_objects(part: dict[str, Any]) -> bool:
-    return any(word.endswith(("roperties", "tems")) or word == "required" for word in part)
 
 
 def _refuse_unknown(schema: dict[str, Any], together: Parts) -> None:

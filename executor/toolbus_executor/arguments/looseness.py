@@ -12,7 +12,11 @@ _COMPOSED = IN_PLACE | {"$ref"}
 
 
 def looseness(document: dict[str, Any]) -> list[str]:
-    return list(dict.fromkeys(_findings([document], document.get("$defs", {}), "", set())))
+    defs = document.get("$defs", {})
+    # A recursive root is also a definition, which would repeat every finding.
+    root = document["properties"]
+    seen = {id(sub) for sub in defs.values() if isinstance(sub, dict) and sub.get("properties") == root}
+    return list(dict.fromkeys(_findings([document], defs, "", seen)))
 
 
 def _findings(schemas: list[Schema], defs: dict[str, Schema], path: str, seen: set[int]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """What is particular to pydantic: a model's schema, and its errors without the values they quote."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from typing import Any, cast
@@ -12,6 +13,7 @@ from .refusal import clip, field
 
 # The parts of pydantic's messages that come from the input.
 _FROM_INPUT = {"error": "\0", "tag": "\0", "encoding_error": "\0", "attribute": "\0", "tz_actual": 0}
+_FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
 _OWN_CHECK = "fails the tool's own check; see its description"
 
 
@@ -20,6 +22,13 @@ class _Generator(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # a title that repeats the name only costs tokens
+
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        described = super().str_schema(schema)
+        flags = getattr(schema.get("pattern"), "flags", 0)
+        if letters := "".join(letter for letter, flag in _FLAGS.items() if flags & flag):
+            described["pattern"] = f"(?{letters}){described['pattern']}"
+        return described
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
         self.has_decimal = True

@@ -35,11 +35,19 @@ class _Refused(Exception):
         self.path: list[str | int] = []
 
 
-def parse(raw: bytes, *, exact: bool) -> dict[str, Any]:
-    """Read one object, with keys sorted and `3.0` as `3`.
+class Walk:
+    """One reading, and what it met that only the schema can decide."""
 
-    With `exact`, a number that a float would round is refused.
-    """
+    __slots__ = ("exact", "met_huge", "met_null")
+
+    def __init__(self, exact: bool) -> None:
+        self.exact = exact  # refuse a number that a float would round
+        self.met_null = False
+        self.met_huge = False  # a whole number beyond 64 bits, written as a float
+
+
+def parse(raw: bytes, walk: Walk) -> dict[str, Any]:
+    """Read one object, with keys sorted and `3.0` as `3`."""
     if len(raw) > MAX_BYTES:
         raise invalid(TOO_LARGE)
     value = _load(raw)
@@ -50,7 +58,7 @@ def parse(raw: bytes, *, exact: bool) -> dict[str, Any]:
     if type(value) is not dict:
         raise invalid("they must be one JSON object")
     try:
-        data: dict[str, Any] = _normalize(value, 1, exact)
+        data: dict[str, Any] = _normalize(value, 1, walk)
     except _Refused as refused:
         raise invalid(f"{field(refused.path[::-1])} {refused.reason}") from None
     return data
@@ -68,7 +76,7 @@ def _load(raw: bytes) -> Any:
     raise invalid(f"{cause} (at {message.rpartition(' at ')[2]})")
 
 
-def _normalize(value: Any, depth: int, exact: bool) -> Any:
+def _normalize(value: Any, depth: int, walk: Walk) -> Any:
     kind = type(value)
     if kind is dict or kind is list:
         if depth > MAX_DEPTH:
@@ -78,28 +86,31 @@ def _normalize(value: Any, depth: int, exact: bool) -> Any:
         try:
             for key, item in value.items() if kind is dict else enumerate(value):
                 if type(item) is not str:
-                    value[key] = _normalize(item, depth + 1, exact)
+                    value[key] = _normalize(item, depth + 1, walk)
         except _Refused as refused:
             refused.path.append(key)
             raise
     elif kind is int:
         if abs(value) > _LARGEST:
             raise _Refused("is a number out of range")
-    elif kind is not bool and value is not None:
-        return _number(value, exact)
+    elif value is None:
+        walk.met_null = True
+    elif kind is not bool:
+        return _number(value, walk)
     return value
 
 
-def _number(written: jiter.LosslessFloat, exact: bool) -> int | float:
+def _number(written: jiter.LosslessFloat, walk: Walk) -> int | float:
     number = float(written)
     if not math.isfinite(number):
         raise _Refused("must be a finite number in range: NaN and Infinity are not JSON")
     whole = number.is_integer() and abs(number) < 2**63
-    if number and (exact or whole):
+    walk.met_huge |= abs(number) >= 2**63
+    if number and (walk.exact or whole):
         # Go by the digits: as a float, 9007199254740993.0 is off by one.
         digits = written.as_decimal()
         if whole and digits == int(digits):
             return int(digits)
-        if exact and digits != Decimal(repr(number)):
+        if walk.exact and digits != Decimal(repr(number)):
             raise _Refused("has more digits than a number keeps; round it, or send a decimal as a string")
     return int(number) if whole else number

@@ -1,10 +1,14 @@
-"""Patterns run on a linear-time engine: a backtracking one takes most of a minute on one bad string."""
+"""How a schema's rules for strings are restated for the validator.
+
+Patterns run on a linear-time engine: a backtracking one takes most of a minute on one bad string.
+"""
 
 import re
 
 from .dialect import Schema, rebuild
 
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|.", re.DOTALL)
+_NUMBER = r"^[+-]?[0-9.]+([eE][+-]?[0-9]+)?$"
 
 
 def without_lookahead(schema: Schema) -> Schema:
@@ -20,6 +24,16 @@ def without_lookahead(schema: Schema) -> Schema:
     if conditions:
         plain |= {"pattern": rest, "allOf": [*plain.get("allOf", ()), *conditions]}
     return plain
+
+
+def without_timestamps(schema: Schema) -> Schema:
+    """Refuse a date of digits alone: pydantic would read "20270102" as seconds since 1970."""
+    if not isinstance(schema, dict):
+        return schema
+    checked = rebuild(schema, lambda sub, *_: without_timestamps(sub))
+    if checked.get("format") in ("date", "date-time"):
+        checked["allOf"] = [*checked.get("allOf", ()), {"not": {"type": "string", "pattern": _NUMBER}}]
+    return checked
 
 
 def _end_of_first_group(pattern: str) -> int | None:

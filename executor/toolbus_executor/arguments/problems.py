@@ -23,6 +23,7 @@ _LIMITS = {
     "minLength": "at least {} characters long",
     "maxLength": "at most {} characters long",
     "pattern": "matching {}",
+    "format": "in the format {}",
     "minItems": "with at least {} items",
     "maxItems": "with at most {} items",
     "minProperties": "with at least {} fields",

@@ -10,7 +10,7 @@ from .closing import close, parts
 from .dialect import descend, standardize
 from .looseness import looseness
 from .models import model_problems, schema_of
-from .parsing import MAX_BYTES, TOO_LARGE, parse
+from .parsing import MAX_BYTES, TOO_LARGE, Walk, parse
 from .problems import problems
 from .refusal import InvalidArguments, invalid
 from .rules import Fitting, Rules, check_wellformed
@@ -26,7 +26,7 @@ class Arguments:
             root, defs = standardize(dict(schema))
             check_wellformed({**root, "$defs": defs})
             self.schema: dict[str, Any] = close(root, defs)
-            self._rules = Rules(self.schema)
+            self._rules = Rules(self.schema, for_model=model is not None)
         except RecursionError:
             raise ValueError("The schema is nested too deeply.") from None
         top = parts(self.schema, self._rules.defs)
@@ -57,16 +57,15 @@ class Arguments:
 
         Raises InvalidArguments. What a model's validator raises unexpectedly passes through.
         """
-        rules = self._rules
-        data = parse(raw, exact=self._exact)
-        canonical = to_json(data)
+        rules, walk = self._rules, Walk(self._exact)
+        data = parse(raw, walk)
         valid = rules.valid(data)
-        # Both marks can also be text in a string; fitting then changes nothing.
-        if b"e+" in canonical or (not valid and b":null" in canonical):
+        if walk.met_huge or (walk.met_null and not valid):
             data = Fitting(rules).fit(rules.root, data)
-            canonical, valid = to_json(data), rules.valid(data)
+            valid = rules.valid(data)
         if not valid:
             raise InvalidArguments.of(problems(rules, rules.root, data))
+        canonical = to_json(data)
         if len(canonical) > MAX_BYTES:  # numbers grow when written out, and this must read again
             raise invalid(TOO_LARGE)
         if self._model is None:

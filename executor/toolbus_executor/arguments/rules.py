@@ -8,7 +8,7 @@ import jsonschema_rs
 
 from .closing import parts
 from .dialect import DEFS, Schema
-from .patterns import without_lookahead
+from .patterns import without_lookahead, without_timestamps
 from .refusal import clip
 
 _KINDS: dict[type, str] = {dict: "object", list: "array"}
@@ -30,21 +30,26 @@ def _bad_schema(error: jsonschema_rs.ValidationError) -> ValueError:
 
 
 class Rules:
-    def __init__(self, document: dict[str, Any]) -> None:
+    def __init__(self, document: dict[str, Any], *, for_model: bool) -> None:
+        self._for_model = for_model
         self.root = document
         self.defs: dict[str, Schema] = document.get("$defs", {})
         self._validators: dict[int, jsonschema_rs.Validator] = {}
         self._patterns: dict[str, Schema] = {}
-        self._plain_defs = {name: without_lookahead(sub) for name, sub in self.defs.items()}
+        self._plain_defs = {name: self._restate(sub) for name, sub in self.defs.items()}
         try:
             self.valid = self._compile(document).is_valid
         except jsonschema_rs.ValidationError as error:
             raise _bad_schema(error) from None
 
+    def _restate(self, schema: Schema) -> Schema:
+        return without_lookahead(without_timestamps(schema) if self._for_model else schema)
+
     def _compile(self, schema: dict[str, Any]) -> jsonschema_rs.Validator:
         validator = self._validators[id(schema)] = jsonschema_rs.Draft202012Validator(
-            without_lookahead({**schema, "$defs": {}}) | {"$defs": self._plain_defs},
-            pattern_options=jsonschema_rs.RegexOptions(),
+            self._restate({**schema, "$defs": {}}) | {"$defs": self._plain_defs},
+            # pydantic's patterns are not ECMAScript's: there, \w takes "ë".
+            pattern_options=jsonschema_rs.RegexOptions(syntax="engine" if self._for_model else "ecma262"),
             offline=True,
         )
         return validator
