@@ -168,6 +168,7 @@ def test_a_refusal_says_what_is_expected(schema, value, said):
             "parts",
         ),
         ({"not": {"$ref": "#"}}, "leads back to itself"),
+        (ref("A") | {"$defs": {"A": False}}, "accepts no arguments"),
         ({"$ref": "#"}, "leads back to itself"),
         (obj(a={"type": "dict"}), "properties/a/type"),
         ({"properties": ["a"]}, "properties"),

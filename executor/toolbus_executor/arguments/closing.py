@@ -44,7 +44,9 @@ def close(root: dict[str, Any], defs: dict[str, Schema]) -> dict[str, Any]:
     parts(root, defs)  # refuses a loop of references before the next line follows it
     while "$ref" in root and root.keys() <= ANNOTATIONS | {"$ref"}:
         target = defs[root.pop("$ref").removeprefix(DEFS)]
-        root = {**target, **root} if isinstance(target, dict) else root
+        if target is False:
+            raise ValueError("The schema accepts no arguments at all: its $ref points at false.")
+        root = root if target is True else target | root
     kinds = root.get("type", "object")
     if "object" not in ([kinds] if isinstance(kinds, str) else kinds):
         raise ValueError(f"Arguments are a JSON object, but the schema's type is {kinds!r}.")
