@@ -1,0 +1,206 @@
+"""`toolbus audit`: forward, verify and search the audit log."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolbus.cli.failures import BAD_USAGE, FAILED, fail
+
+if TYPE_CHECKING:
+    from toolbus_consumers.findings import Finding
+    from toolbus_consumers.search import Query
+    from toolbus_consumers.verifier import Report
+    from toolbus_schemas.audit import AuditEvent
+
+app = typer.Typer(
+    help="Forward, verify and search the audit log. Needs only the auditor's public keys.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+)
+
+
+class SinkName(StrEnum):
+    splunk = "splunk"
+    elasticsearch = "elasticsearch"
+    opensearch = "opensearch"
+    syslog = "syslog"
+    file = "file"
+    stdout = "stdout"
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Tenant = Annotated[str | None, typer.Option(help="Only this tenant.")]
+User = Annotated[str | None, typer.Option(help="Only this user.")]
+Run = Annotated[str | None, typer.Option(help="Only this run.")]
+Tool = Annotated[str | None, typer.Option(help="Only this tool.")]
+Code = Annotated[str | None, typer.Option(help="Only this result code, such as FORBIDDEN.")]
+Call = Annotated[str | None, typer.Option(help="Only this call id, and later calls about it.")]
+Since = Annotated[str | None, typer.Option(help="From this age (90s, 15m, 2h, 7d) or ISO time (UTC).")]
+
+
+@app.command()
+def verify(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Files of the file sink, or its folder, in any order.", exists=True),
+    ] = None,
+    keys: Annotated[Path | None, typer.Option(help="The key file, in place of TOOLBUS_AUDITOR_KEYS.")] = None,
+    whole: Annotated[bool, typer.Option("--whole", help="The files must hold each chain's start.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Check the audit topic, or exported files, for tampering.
+
+    Names each event that was altered, forged, removed or reordered, and says how far each chain is proven.
+    Exits with 1 if anything is wrong.
+    """
+    from dataclasses import asdict
+
+    from toolbus_consumers.ocsf import line
+
+    report = _verify_files(files, keys, whole) if files else _verify_topic(keys)
+    if as_json:
+        print(line({"ok": report.ok, **asdict(report)}).decode())
+    else:
+        _print_report(report)
+    if not report.ok:
+        raise typer.Exit(FAILED)
+
+
+def _verify_files(paths: list[Path], keys: Path | None, whole: bool) -> "Report":
+    from toolbus_consumers.files import verify_files
+    from toolbus_consumers.settings import FileAuditSettings
+    from toolbus_schemas.keys import KeyFile
+
+    key_file = KeyFile(FileAuditSettings.load(auditor_keys=keys).auditor_keys, "auditor")
+    files = [file for path in paths for file in (path.glob("*.jsonl") if path.is_dir() else [path])]
+    if not files:
+        fail(f"There is no .jsonl file in {paths[0]}.", BAD_USAGE)
+    try:
+        return verify_files(files, key_file, whole)
+    except OSError as error:
+        fail(f"Cannot read {error.filename}: {error.strerror}.", BAD_USAGE)
+
+
+def _verify_topic(keys: Path | None) -> "Report":
+    import uvloop
+
+    from toolbus_consumers.verifier import verify_topic
+    from toolbus_schemas.settings import AuditSettings
+
+    return uvloop.run(verify_topic(AuditSettings.load(auditor_keys=keys)))
+
+
+def _print_report(report: "Report") -> None:
+    from toolbus_consumers.search import iso
+    from toolbus_schemas.text import visible
+
+    lines = [f"chain {c.chain} of {c.fleet}, to {iso(c.signed_until)}: {c}" for c in report.chains]
+    lines += [f"note: {note}" for note in report.notes]
+    lines += map(str, report.findings)
+    if unlisted := report.finding_count - len(report.findings):
+        lines.append(f"... and {unlisted} more")
+    verdict = "OK" if report.ok else f"FAILED, {report.finding_count} finding(s)"
+    lines.append(f"{verdict}: {report.events} genuine event(s) in {len(report.chains)} chain(s).")
+    lines.append("A chain that was removed whole would not show: compare the chains with an earlier report.")
+    print("\n".join(visible(line, 0) for line in lines))
+
+
+@app.command()
+def search(
+    tenant: Tenant = None,
+    user: User = None,
+    run: Run = None,
+    tool: Tool = None,
+    code: Code = None,
+    call: Call = None,
+    since: Since = None,
+    until: Annotated[str | None, typer.Option(help="Up to this age or time.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="Show at most this many, the latest.")] = 1000,
+    as_json: Json = False,
+) -> None:
+    """List the genuine events that match, oldest first.
+
+    With --run, they are shown as a timeline. With --json, each is one line.
+    """
+    import uvloop
+
+    from toolbus_consumers.search import HEADINGS, latest, matching, row, table, timeline
+    from toolbus_schemas.settings import AuditSettings
+
+    query = _query(call, since, until, tenant=tenant, user=user, run=run, tool=tool, code=code)
+    events, count = uvloop.run(latest(matching(AuditSettings.load(), query, _warn), limit))
+    if not events:
+        print("No event matches.", file=sys.stderr)
+    elif as_json:
+        print(*map(_json, events), sep="\n")
+    else:
+        print(*(timeline(events) if run else table([HEADINGS, *map(row, events)])), sep="\n")
+    if count > limit:
+        print(f"These are the latest {limit} of {count}. Raise --limit for more.", file=sys.stderr)
+
+
+@app.command()
+def tail(
+    tenant: Tenant = None,
+    user: User = None,
+    run: Run = None,
+    tool: Tool = None,
+    code: Code = None,
+    call: Call = None,
+    since: Since = "1m",
+    as_json: Json = False,
+) -> None:
+    """Print genuine events as they arrive, until interrupted."""
+    from contextlib import aclosing, suppress
+
+    import uvloop
+
+    from toolbus_consumers.search import HEADINGS, matching, row, table
+    from toolbus_schemas.settings import AuditSettings
+
+    query = _query(call, since, None, tenant=tenant, user=user, run=run, tool=tool, code=code)
+    settings = AuditSettings.load()
+    widths = (24, 12, 12, 16, 22, 19, 7, 38, 0)
+
+    async def follow() -> None:
+        async with aclosing(matching(settings, query, _warn, follow=True)) as found:
+            async for events in found:
+                lines = map(_json, events) if as_json else table(map(row, events), widths)
+                print(*lines, sep="\n", flush=True)
+
+    if not as_json:
+        print(*table([HEADINGS], widths), flush=True)
+    with suppress(KeyboardInterrupt):
+        uvloop.run(follow())
+
+
+def _query(call: str | None, since: str | None, until: str | None, **fields: str | None) -> "Query":
+    import time
+
+    from toolbus_consumers.search import Query, parse_time
+    from toolbus_schemas.codes import Code as Codes
+
+    wanted = {name: value for name, value in fields.items() if value is not None}
+    if "code" in wanted:
+        wanted["code"] = wanted["code"].upper()
+        if wanted["code"] not in Codes.__members__:
+            fail(f"--code is one of {', '.join(Codes)}.", BAD_USAGE)
+    try:
+        return Query(wanted, call, *(parse_time(t, time.time()) if t else None for t in (since, until)))
+    except ValueError as error:
+        fail(error, BAD_USAGE)
+
+
+def _json(event: "AuditEvent") -> str:
+    from toolbus_consumers.ocsf import line
+    from toolbus_schemas.audit import event_id
+
+    return line({"id": event_id(event), **event}).decode()
+
+
+def _warn(finding: "Finding") -> None:
+    print(f"toolbus: {finding}", file=sys.stderr)
