@@ -15,8 +15,8 @@ PATIENCE = 60
 class Fleet:
     """A fleet's topics on one cluster. Closes whatever was opened through it."""
 
-    def __init__(self, bootstrap, name, **settings):
-        self.settings = KafkaSettings(kafka=bootstrap, fleet=name, **settings)
+    def __init__(self, name, **settings):
+        self.settings = KafkaSettings(fleet=name, **settings)
         self.bus = KafkaBus(self.settings)
         self.calls = topics.calls(name)
         self.results = topics.results(name, "research")

@@ -122,7 +122,7 @@ asyncio.run(main())
     member = await asyncio.create_subprocess_exec(
         sys.executable, "-c", script, stdout=asyncio.subprocess.PIPE
     )
-    async with Fleet(fleet.settings.kafka, fleet.settings.fleet, kafka_session_seconds=6) as survivor:
+    async with Fleet(fleet.settings.fleet, kafka=fleet.settings.kafka, kafka_session_seconds=6) as survivor:
         try:
             assert await member.stdout.readline()
             group = await survivor.group()
@@ -195,6 +195,6 @@ async def test_a_member_whose_polls_hang_is_stuck(fleet, monkeypatch):
 async def test_opening_names_what_is_wrong(fleet):
     with pytest.raises(BusError, match="toolbus topics apply"):
         await fleet.bus.group(f"{fleet.settings.fleet}.absent", fleet.group_name)
-    async with Fleet(fleet.settings.kafka, fleet.settings.fleet, kafka_session_seconds=1) as hasty:
+    async with Fleet(fleet.settings.fleet, kafka=fleet.settings.kafka, kafka_session_seconds=1) as hasty:
         with pytest.raises(BusError, match="TOOLBUS_KAFKA_SESSION_SECONDS"):
             await hasty.group()

@@ -76,7 +76,7 @@ async def test_a_missing_topic_or_partition_fails_only_its_own_batches(fleet, ca
     publisher = await fleet.publisher()
     targets = [
         (fleet.results, 0),
-        ("no spaces allowed", 0),
+        ("x" * 40_000, 0),
         (fleet.calls, 2),
         (fleet.calls, -1),
         (fleet.calls, 0),

@@ -36,7 +36,7 @@ async def test_a_missing_results_topic_is_an_error_unless_it_may_be_created(flee
     with pytest.raises(BusError, match="toolbus topics apply --service research"):
         await fleet.tail(fleet.results)
 
-    async with Fleet(fleet.settings.kafka, fleet.settings.fleet, create_topics=True) as dev:
+    async with Fleet(fleet.settings.fleet, kafka=fleet.settings.kafka, create_topics=True) as dev:
         tails = await asyncio.gather(dev.tail(dev.results), dev.tail(dev.results))
         await deliver(await dev.publisher(), dev.results, tails[0].partition, [b"first"])
         assert values(await read(tails[0], 1)) == [b"first"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+import re
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
@@ -29,6 +30,7 @@ EARLIEST, LATEST = -2, -1
 # How long one broker may be silent before the next is asked as well.
 _HEDGE_SECONDS = 0.5
 _FAILOVER_SECONDS = 30
+_TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 
 class Unavailable(BusError):
@@ -83,12 +85,16 @@ class Health:
 
 
 class Cluster:
-    def __init__(self, settings: KafkaSettings, health: Health | None = None) -> None:
+    """Connections of its own to the brokers. Clusters that share a `Connector` share its token too."""
+
+    def __init__(
+        self, settings: KafkaSettings, health: Health | None = None, connector: Connector | None = None
+    ) -> None:
         self.health = health or Health()
         self.brokers: list[Address] = []
         # When a broker last answered; 0 once any connection has closed since.
         self.answered_at = 0.0
-        self._connector = Connector(settings)
+        self._connector = connector or Connector(settings)
         self._bootstrap = [(host, port) for host, port, _ in collect_hosts(settings.bootstrap_servers)]
         self.nearest = self._bootstrap[0]
         self._connections: dict[tuple[Address, Lane], Any] = {}
@@ -148,9 +154,12 @@ class Cluster:
         return response
 
     async def layouts(self, topics: Iterable[str]) -> dict[str, Layout]:
-        response = await self.metadata(topics)
+        # A name that cannot even be encoded would fail the request for all the others.
+        invalid = Layout({}, refusal("", codes.INVALID_TOPIC))
+        layouts = dict.fromkeys(topics, invalid)
+        response = await self.metadata(filter(_TOPIC_NAME.fullmatch, layouts))
         addresses = {node: (host, port) for node, host, port, *_ in response.brokers}
-        return {
+        return layouts | {
             topic: Layout(
                 {number: addresses.get(leader) for _, number, leader, *_ in partitions}, refusal(topic, code)
             )
@@ -246,12 +255,12 @@ def refusal(topic: str, code: int) -> str | None:
     match code:
         case codes.UNKNOWN_TOPIC:
             service = topic.partition(".results.")[2]
-            option = f" --service {service}" if service.isprintable() and service else ""
+            option = f" --service {service}" if service else ""
             return f"Kafka has no topic {topic!r}. Make it with `toolbus topics apply{option}`."
         case codes.TOPIC_FORBIDDEN:
             return f"Kafka denies this access to the topic {topic!r}. `toolbus topics print` lists the ACLs."
         case codes.INVALID_TOPIC:
-            return f"{topic!r} cannot name a Kafka topic."
+            return "A topic's name may have only letters, digits, '.', '_' and '-', and at most 249 of them."
     return None
 
 

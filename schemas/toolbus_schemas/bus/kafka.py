@@ -28,6 +28,7 @@ from toolbus_schemas.bus.group import KafkaGroup
 from toolbus_schemas.bus.publisher import KafkaPublisher
 from toolbus_schemas.bus.reader import Cursor, Reader, check_readable
 from toolbus_schemas.bus.records import KafkaRecord
+from toolbus_schemas.bus.security import Connector
 from toolbus_schemas.settings import KafkaSettings
 
 # Long enough for an election, once a broker has answered.
@@ -58,6 +59,7 @@ class KafkaBus:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         self._health = Health()
+        self._connector = Connector(settings)
 
     async def publisher(self) -> KafkaPublisher:
         return KafkaPublisher(await self._connect())
@@ -112,7 +114,7 @@ class KafkaBus:
             await cluster.aclose()
 
     async def _connect(self) -> Cluster:
-        cluster = Cluster(self._settings, self._health)
+        cluster = Cluster(self._settings, self._health, self._connector)
         async with closed_on_error(cluster.aclose):
             await cluster.metadata([])
         return cluster

@@ -72,10 +72,14 @@ class Membership:
                 break
             self._member = joined.member_id
         self._check(joined.error_code)
-        self._member, self._generation, self.shared_out = joined.member_id, joined.generation_id, None
+        self._member, self.shared_out = joined.member_id, None
         shares = await self._share_out(joined.members) if joined.leader_id == self._member else []
-        synced = await self._send(SyncGroupRequest(self._group, self._generation, self._member, None, shares))
+        synced = await self._send(
+            SyncGroupRequest(self._group, joined.generation_id, self._member, None, shares)
+        )
         self._check(synced.error_code)
+        # Not sooner, or a commit for the old partitions could pass as one of the new generation.
+        self._generation = joined.generation_id
         if not synced.member_assignment:
             return []
         return [

@@ -211,17 +211,17 @@ class Reader:
                 cursor.end, cursor.heard_at = ends[cursor.partition], time.monotonic()
 
     async def _fetch(self, leader: Address, cursors: list[Cursor]) -> None:
+        asked = {cursor.partition: (cursor, cursor.position) for cursor in cursors}
         wanted = [(cursor.partition, cursor.position, _PARTITION_BYTES) for cursor in cursors]
         request = FetchRequest(_POLL_MS, 1, _RESPONSE_BYTES, 0, [(self._topic, wanted)])
         response = await self._cluster.send(leader, request, _FETCH)
         if getattr(response, "error_code", 0):
             raise Unavailable(codes.name(response.error_code))
-        asked = {cursor.partition: cursor for cursor in cursors}
         now = time.monotonic()
         # A client that is over its quota gets an answer with no topic in it.
         for number, code, end, *_, data in response.topics[0][1] if response.topics else ():
-            cursor = asked[number]
-            if self.cursors.get(number) is not cursor or cursor.leader != leader:
+            cursor, position = asked[number]
+            if self.cursors.get(number) is not cursor or cursor.position != position:
                 continue
             if code == codes.NONE:
                 cursor.end, cursor.heard_at = end, now

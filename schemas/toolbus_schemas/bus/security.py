@@ -13,6 +13,7 @@ from urllib.parse import quote_plus
 from aiokafka import errors
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.conn import create_conn
+from aiokafka.protocol.admin import ApiVersionRequest
 from pydantic import SecretStr
 
 from toolbus_schemas.bus import BusError
@@ -38,7 +39,7 @@ class Connector:
         settings = self._settings
         transport = "SSL" if settings.uses_tls else "PLAINTEXT"
         async with asyncio.timeout(CONNECT_SECONDS):
-            return await create_conn(
+            connection = await create_conn(
                 host,
                 port,
                 client_id="toolbus",
@@ -52,6 +53,9 @@ class Connector:
                 sasl_plain_password=_reveal(settings.kafka_password),
                 sasl_oauth_token_provider=self._tokens,
             )
+            if settings.kafka_sasl == "OAUTHBEARER":
+                await _check_accepted(connection)
+        return connection
 
     def explain(self, error: Exception) -> str:
         """The cause of a failed connection or request, and its remedy."""
@@ -83,6 +87,16 @@ class Connector:
                 return f"{cause}. Check TOOLBUS_KAFKA, and that Kafka is running."
             case _:
                 return f"its answer was not understood ({type(error).__name__}). Check TOOLBUS_KAFKA."
+
+
+async def _check_accepted(connection: Any) -> None:
+    """aiokafka takes the broker's refusal of a token for success. Only the next request shows it."""
+    try:
+        if (await connection.send(ApiVersionRequest())).error_code:
+            raise errors.SaslAuthenticationFailed
+    except BaseException:
+        connection.close()
+        raise
 
 
 def _tls(settings: KafkaSettings) -> ssl.SSLContext:

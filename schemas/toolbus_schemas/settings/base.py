@@ -103,5 +103,10 @@ def _is_path(annotation: object) -> bool:
 def _suggest(name: str, known: Collection[str]) -> str:
     # Compared without the prefix, which would make all names look alike.
     stems = {other.removeprefix(PREFIX): other for other in known}
-    close = difflib.get_close_matches(name.removeprefix(PREFIX), stems, n=1, cutoff=0.5)
+    stem = name.removeprefix(PREFIX)
+    close = (
+        difflib.get_close_matches(stem, stems, cutoff=0.8)
+        or sorted((other for other in stems if stem.startswith(other)), key=len, reverse=True)
+        or difflib.get_close_matches(stem, stems, cutoff=0.5)
+    )
     return f"Did you mean {stems[close[0]]}?" if close else "Remove it."

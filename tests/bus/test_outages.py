@@ -1,0 +1,84 @@
+import asyncio
+import logging
+import time
+
+import pytest
+
+from tests.bus.helpers import Fleet, deliver, numbered, read, read_until, until
+from toolbus.local.servers import Kafka
+from toolbus_schemas.bus import BusError
+from toolbus_schemas.bus import group as group_module
+from toolbus_schemas.bus import publisher as publisher_module
+
+
+@pytest.fixture(scope="module")
+def own_kafka(tmp_path_factory):
+    with Kafka(tmp_path_factory.mktemp("outages")) as kafka:
+        yield kafka
+        kafka.kill()
+
+
+@pytest.fixture
+async def fleet(own_kafka, fleet_name):
+    async with Fleet(fleet_name, kafka=own_kafka.bootstrap) as fleet:
+        await fleet.apply(1, ["research"])
+        yield fleet
+
+
+async def unreachable(publisher):
+    return not await publisher.reachable()
+
+
+async def test_everything_carries_on_after_a_crash_and_two_lines_are_logged(fleet, own_kafka, caplog):
+    caplog.set_level(logging.INFO)
+    publisher, group, tail = await fleet.publisher(), await fleet.group(), await fleet.tail(fleet.results)
+    await deliver(publisher, fleet.calls, 0, [b"before"])
+    [before] = await read(group, 1)
+
+    own_kafka.kill()
+    try:
+        await until(lambda: unreachable(publisher))
+        group.finish(before)
+        expiring = publisher.send(fleet.results, tail.partition, None, b"stale", expires=time.time() + 0.3)
+        assert await expiring is False
+        waiting = set()
+        for value in numbered(range(5)):
+            waiting.add(publisher.send(fleet.calls, 0, None, value))
+            waiting.add(publisher.send(fleet.results, tail.partition, None, value))
+            assert not await group.fetch(64)
+            assert not await tail.fetch(64)
+        assert await publisher.partitions(fleet.calls) == 1
+        assert not any(batch.done() for batch in waiting)
+        assert not group.stuck()
+        with pytest.raises(BusError, match="connection refused"):
+            await fleet.tail(fleet.results)
+    finally:
+        await asyncio.to_thread(own_kafka.start)
+
+    assert all(await asyncio.gather(*waiting))
+    assert await read_until(tail, b"4") == numbered(range(5))
+    assert await read_until(group, b"4") == numbered(range(5))
+    await group.close()
+    assert (await fleet.state()).committed == {0: 1}
+    assert [(record.levelname, record.message[:13]) for record in caplog.records] == [
+        ("WARNING", "Kafka is lost"),
+        ("INFO", "Kafka is back"),
+    ]
+
+
+async def test_a_frozen_broker_is_noticed_and_does_not_hold_up_closing(fleet, own_kafka, monkeypatch):
+    monkeypatch.setattr(publisher_module, "CLOSE_SECONDS", 0.3)
+    monkeypatch.setattr(group_module, "CLOSE_SECONDS", 0.3)
+    tasks = asyncio.all_tasks()
+    publisher, group, tail = await fleet.publisher(), await fleet.group(), await fleet.tail(fleet.results)
+    await deliver(publisher, fleet.calls, 0, [b"before"])
+
+    own_kafka.nodes[0].freeze()
+    try:
+        await until(lambda: unreachable(publisher))
+        unheard = publisher.send(fleet.calls, 0, None, b"unheard")
+        await asyncio.gather(publisher.close(), group.close(), tail.close())
+        assert unheard.result() is False
+        await until(lambda: asyncio.all_tasks() == tasks)
+    finally:
+        own_kafka.nodes[0].thaw()
