@@ -53,6 +53,7 @@ class Publisher(Protocol):
         The future is shared by a whole batch, so do not cancel it. It gives True once Kafka has
         acknowledged the batch, however long an outage lasts. It gives False if the batch can never be
         delivered, or if all its records are past `expires` (Unix seconds).
+        False does not prove that a record never arrived: an attempt that got no answer may have landed.
         """
 
     async def reachable(self) -> bool:
