@@ -76,15 +76,16 @@ def test_proxy_cuts_open_connections(node):
         assert client.get("key") == b"kept"
 
 
-def write_and_replicate(primary, key):
+def write_and_replicate(primary, key, replicas):
     with redis.Redis.from_url(primary.url, socket_timeout=60) as client:
-        assert client.pipeline(transaction=False).set(key, "kept").wait(1, 30_000).execute() == [True, 1]
+        client.set(key, "kept")
+        assert client.wait(replicas, 30_000) == replicas
 
 
 def test_sentinel_fails_over_when_forced_and_when_the_primary_dies(tmp_path):
     with Sentinel(tmp_path, replicas=2) as server:
         first = server.primary()
-        write_and_replicate(first, "key")
+        write_and_replicate(first, "key", replicas=2)
         second = server.failover()
         first.kill()
         (third,) = set(server.nodes) - {first, second}
@@ -99,7 +100,7 @@ def test_cluster_fails_over_when_forced_and_when_a_primary_dies(tmp_path):
     with Cluster(tmp_path, replicas=1) as server:
         assert len({server.primary(key) for key in "abc"}) == 3
         first = server.primary("a")
-        write_and_replicate(first, "a")
+        write_and_replicate(first, "a", replicas=1)
         second = server.failover("a")
         assert second is not first
         server.wait_healthy()

@@ -24,6 +24,16 @@ def wait_for_redis(condition, what):
     return wait_for(condition, what, ignoring=redis.RedisError)
 
 
+def promote(request, promoted):
+    """Ask for a failover until one happens: Redis may refuse one, or give it up, soon after the last."""
+
+    def attempt():
+        request()
+        return wait_for(promoted, "a promotion", seconds=10, ignoring=redis.RedisError)
+
+    wait_for(attempt, "a replica to be promoted", ignoring=(redis.RedisError, TimeoutError))
+
+
 class RedisNode(servers.Redis):
     def __init__(self, directory, config=None):
         super().__init__(directory, config, runner=runner())
@@ -159,8 +169,8 @@ class Sentinel(Deployment):
         """Have a replica promoted while the primary still runs, and return it."""
         old = self.primary()
         sentinel = next(node for node in self.sentinels if node.awake)
-        wait_for_redis(lambda: sentinel.command("SENTINEL", "FAILOVER", self.name), "a failover to begin")
-        wait_for_redis(lambda: self._agreed_primary() not in (None, old), "a replica to be promoted")
+        request = partial(sentinel.command, "SENTINEL", "FAILOVER", self.name)
+        promote(request, lambda: self._agreed_primary() not in (None, old))
         return self.primary()
 
     def healthy(self):
@@ -228,9 +238,9 @@ class Cluster(Deployment):
         candidates = [node for node in self._shards[shard] if node.awake and node is not old]
         if not candidates:
             raise RuntimeError(f"The primary of {key!r} has no replica that is awake.")
-        candidates[0].command("CLUSTER", "FAILOVER")
-        wait_for_redis(lambda: self._agreed_primary(shard) is candidates[0], "a replica to be promoted")
-        return candidates[0]
+        request = partial(candidates[0].command, "CLUSTER", "FAILOVER")
+        promote(request, lambda: self._agreed_primary(shard) not in (None, old))
+        return self.primary(key)
 
     def healthy(self):
         for number, shard in enumerate(self._shards):
