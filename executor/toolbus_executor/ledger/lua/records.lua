@@ -1,0 +1,124 @@
+-- A call's record, and every way it may change. Only `move` writes one.
+
+local TRANSITIONS = {
+  absent = {
+    start = 'running',
+    refuse = 'done',
+    join = 'alias', -- another call's outcome answers this one
+    ask = 'pending',
+    restore = 'running', -- Redis forgot a call that is still running
+    doubt = 'unknown', -- it may have run in an earlier epoch
+  },
+  running = {
+    lease = 'running', -- renewed, taken over, or asked to stop
+    finish = 'done',
+    refuse = 'done', -- it never started, or is a read whose executor died
+    doubt = 'unknown',
+  },
+  unknown = {
+    lease = 'unknown', -- the handler may still be running
+    finish = 'done', -- by the late outcome, `reconcile` or an operator
+  },
+  pending = { approve = 'approved', refuse = 'done' },
+  approved = { join = 'alias', refuse = 'done' }, -- it joins the resume that runs it
+  done = {
+    lease = 'done',
+    finish = 'done', -- settled as `none`, and then the handler reported `applied`
+  },
+  alias = {},
+}
+
+local function record_key(id) return PREFIX .. 'call:' .. id end
+
+-- Stored as a JSON head, a newline, and a body: the outcome once there is one, else the request.
+local function load(id)
+  local stored = call('GET', record_key(id))
+  if not stored then return { id = id, head = { state = 'absent' }, body = '' } end
+  local split = string.find(stored, '\n', 1, true)
+  return { id = id, head = cjson.decode(string.sub(stored, 1, split - 1)), body = string.sub(stored, split + 1) }
+end
+
+local function same_writes(user, hash) return PREFIX .. 'same:' .. user .. ':' .. hash end
+
+-- The indexes that list a record while it is in a state. They are called with 'ZADD' and with 'ZREM'.
+local function list(command, index, id, score)
+  if command == 'ZADD' then call(command, PREFIX .. index, score, id) else call(command, PREFIX .. index, id) end
+end
+
+local INDEXES = {}
+
+function INDEXES.running(command, id, head)
+  if not head.write then return end
+  list(command, 'writes', id, head.deadline)
+  if not head.repeatable then
+    local same = same_writes(head.user, head.hash)
+    call(command == 'ZADD' and 'SADD' or 'SREM', same, id)
+    if command == 'ZADD' and call('SCARD', same) == 1 then call('PEXPIRE', same, LONG) end
+  end
+  if command == 'ZADD' then call('PEXPIRE', PREFIX .. 'writes', LONG) end
+end
+
+function INDEXES.unknown(command, id, head)
+  list(command, 'unknown', id, 0)
+  list(command, 'unknown:' .. head.tenant, id, 0)
+  local same = same_writes(head.user, head.hash)
+  call(command == 'ZADD' and 'SADD' or 'SREM', same, id)
+  call('PERSIST', same)
+end
+
+function INDEXES.pending(command, id, head)
+  list(command, 'pending', id, head.expires)
+  list(command, 'pending:' .. head.tenant, id, 0)
+  call('PEXPIRE', PREFIX .. 'pending', LONG)
+  call('PEXPIRE', PREFIX .. 'pending:' .. head.tenant, LONG)
+end
+
+local function lifetime(head)
+  return math.max((head.expires or head.deadline) - now, 0) + (head.retain or RETENTION)
+end
+
+local function move(record, transition)
+  local head = record.head
+  local from = head.state
+  local to = TRANSITIONS[from][transition]
+  if not to then error('a call that is ' .. from .. ' cannot ' .. transition) end
+  head.state = to
+  if to ~= from then
+    if INDEXES[from] then INDEXES[from]('ZREM', record.id, head) end
+    if INDEXES[to] then INDEXES[to]('ZADD', record.id, head) end
+  end
+  local stored = cjson.encode(head) .. '\n' .. record.body
+  if to == 'unknown' then
+    call('SET', record_key(record.id), stored)
+  else
+    call('SET', record_key(record.id), stored, 'PX', lifetime(head))
+  end
+end
+
+-- `why` is a word that the executor turns into a code and a message.
+local function refuse(record, why)
+  record.head.why, record.head.effect = why, 'none'
+  move(record, 'refuse')
+end
+
+local function held(head)
+  return head.lease ~= nil and (head.lease >= now or in_grace())
+end
+
+-- The record that holds a call's outcome, and whether it was reached as a replay.
+local function follow(record)
+  local replay
+  while record.head.state == 'alias' do
+    replay = replay or record.head.replay
+    record = load(record.head.to)
+  end
+  local head = record.head
+  if (head.state == 'pending' or head.state == 'approved') and now >= head.expires then
+    refuse(record, 'approval_expired')
+  end
+  return record, replay
+end
+
+local function seen(record, replay, revoked)
+  return { 'seen', record.id, cjson.encode(record.head), record.body, replay or '', revoked or '' }
+end

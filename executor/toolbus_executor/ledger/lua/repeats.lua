@@ -1,0 +1,104 @@
+-- Whether an earlier call, a twin, already answers this one. The first rule that fits decides.
+
+local function id_of(op, call_id) return call_id .. '.' .. op.who.scope end
+local function host_key(op) return PREFIX .. 'host:' .. op.host end
+local function effects_key(run_name) return PREFIX .. 'effects:' .. run_name end
+local function request_key(op)
+  return PREFIX .. 'asked:' .. op.who.scope .. ':' .. op.hash .. ':' .. (op.tool.repeatable and op.key or '')
+end
+
+local function existing(id)
+  local record = id and follow(load(id))
+  if record and record.head.state ~= 'absent' then return record end
+end
+
+local function in_run(op, run, field)
+  local call_id = call('HGET', run.key, field)
+  return existing(call_id and id_of(op, call_id))
+end
+
+local function step_field(op, round) return 'key:' .. round .. ':' .. op.hash .. ':' .. op.key end
+local function round_field(op, round) return 'write:' .. round .. ':' .. op.hash end
+
+local function had_no_effect(record)
+  return record.head.state == 'done' and record.head.effect == 'none'
+end
+
+-- The same write of this user, unknown or still running, which is to say possibly about to be unknown.
+local function unsettled(op)
+  return existing(call('SRANDMEMBER', same_writes(op.who.user, op.hash)))
+end
+
+-- Gives the twin, and how its outcome is told: 'stored', 'repeat' or 'conflict'.
+local function twin_of_write(op, run)
+  local keyed = op.host and existing(call('GET', host_key(op)))
+  if keyed and not had_no_effect(keyed) then
+    return keyed, keyed.head.hash == op.hash and 'stored' or 'conflict'
+  end
+
+  local twin = unsettled(op)
+  if twin and twin.head.state == 'unknown' then return twin, 'repeat' end
+  if keyed then return twin, 'repeat' end
+
+  local recorded = in_run(op, run, step_field(op, run.round))
+  if recorded then return recorded, 'stored' end
+  if op.tool.repeatable then return nil end
+
+  local this_round = in_run(op, run, round_field(op, run.round))
+  if this_round then return this_round, 'repeat' end
+
+  local latest = call('ZREVRANGEBYSCORE', effects_key(run.name), run.round - 1, 0, 'LIMIT', 0, 1)[1]
+  local earlier = latest and in_run(op, run, round_field(op, string.match(latest, '^%d+')))
+  if earlier and not had_no_effect(earlier) then return earlier, 'repeat' end
+
+  return twin, 'repeat'
+end
+
+local function open_request(op)
+  local request = existing(call('GET', request_key(op)))
+  if request and (request.head.state == 'pending' or request.head.state == 'approved') then return request end
+end
+
+local function remember_write(op, run, ms)
+  -- A round that was not counted has no number of its own yet.
+  if run.round <= run.rounds then
+    call('HSET', run.key, step_field(op, run.round), op.call, round_field(op, run.round), op.call)
+  end
+  keep_run(op, run, ms)
+  if op.host then call('SET', host_key(op), id_of(op, op.call), 'PX', ms) end
+end
+
+-- `writes` goes up when a write of the run starts or ends, so an entry from before that no longer matches.
+local function twin_of_read(op, run)
+  local at = call('HMGET', run.key, 'read:' .. op.hash, 'writes', 'writing')
+  run.writes = at[2] or '0'
+  run.writing = (tonumber(at[3]) or 0) > 0
+  if not at[1] or run.writing then return nil end
+  local call_id, writes, fresh_until = string.match(at[1], '(%w+) (%d+) (%d+)')
+  local twin = writes == run.writes and existing(id_of(op, call_id))
+  if twin and (twin.head.state == 'running' and held(twin.head) or twin.head.firm and now < tonumber(fresh_until)) then
+    return twin, 'cached'
+  end
+end
+
+local function remember_read(op, run)
+  if not run.writing then
+    call('HSET', run.key, 'read:' .. op.hash, op.call .. ' ' .. run.writes .. ' ' .. (now + op.tool.cache))
+  end
+end
+
+local function count_write(run_name, change)
+  local key = PREFIX .. 'run:' .. run_name
+  if call('EXISTS', key) == 0 then return end
+  call('HINCRBY', key, 'writes', 1)
+  if change ~= 0 and call('HINCRBY', key, 'writing', change) < 0 then call('HSET', key, 'writing', 0) end
+end
+
+local function note_effect(head, id)
+  call('ZADD', effects_key(head.run), head.round, head.round .. ':' .. id)
+  keep_for(effects_key(head.run), lifetime(head))
+end
+
+local function note_no_effect(head, id)
+  if head.run then call('ZREM', effects_key(head.run), head.round .. ':' .. id) end
+end

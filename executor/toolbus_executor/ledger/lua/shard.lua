@@ -1,0 +1,58 @@
+-- What holds for a whole shard: its clock, and how far back its memory can be trusted.
+-- The files of this folder are joined into one script, which runs a batch of operations.
+
+local PREFIX = KEYS[1] -- holds the hash tag, so every key below is in this slot
+local batch = cjson.decode(ARGV[1])
+local call = redis.call
+
+local HOUR = 3600 * 1000
+local RETENTION = 24 * HOUR -- of a write's record, after its deadline
+local LONG = 400 * 24 * HOUR -- of keys that every tick renews
+local LEASE = batch.lease
+local GRACE = math.floor(LEASE * 3 / 8) -- every live executor renews its leases within this
+
+local time = call('TIME')
+local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
+
+-- The first command is a write on purpose: a full Redis then refuses the batch before it has changed anything.
+local last_batch = call('SET', PREFIX .. 'beat', now, 'PX', LONG, 'GET')
+
+-- If nobody could reach the ledger, nobody could renew. Leases do not lapse until they have had the chance.
+if not last_batch or now - tonumber(last_batch) > LEASE / 4 then
+  call('SET', PREFIX .. 'grace', 1, 'PX', GRACE)
+end
+
+local function in_grace()
+  return call('EXISTS', PREFIX .. 'grace') == 1
+end
+
+-- A restart, a failover, an eviction or a flush starts a new epoch: what came before may have been forgotten.
+local known_epoch
+local function epoch()
+  if known_epoch then return known_epoch end
+  local info = call('INFO', 'server', 'stats')
+  local server = string.match(info, 'run_id:(%w+)') .. ':' .. (string.match(info, 'evicted_keys:(%d+)') or '')
+  local stored = call('GET', PREFIX .. 'epoch')
+  known_epoch = stored and cjson.decode(stored)
+  if not known_epoch or known_epoch.server ~= server then
+    -- Running writes may have lost their locks. None is granted until they have been put back.
+    known_epoch = { server = server, since = now, locks_from = batch.warm and now + GRACE or now }
+    call('SET', PREFIX .. 'epoch', cjson.encode(known_epoch), 'PX', LONG)
+  end
+  return known_epoch
+end
+
+local function too_old(op)
+  return now > op.deadline + RETENTION
+end
+
+-- Whether a write could have run although it has no record.
+local function forgotten(op)
+  return op.sent < epoch().since or too_old(op)
+end
+
+local function keep_for(key, ms)
+  if call('PTTL', key) < ms then call('PEXPIRE', key, ms) end
+end
+
+local ops = {}

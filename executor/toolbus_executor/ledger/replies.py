@@ -1,0 +1,79 @@
+"""What the script answers, and the outcome that a record stands for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+
+from toolbus_schemas.events import Outcome
+
+from ..outcomes import outcome_for
+
+
+@dataclass(slots=True)
+class Seen:
+    """A call's record. records.lua has the states."""
+
+    id: str
+    head: dict[str, Any]
+    body: bytes
+    replay: Any
+    revoked: str
+
+    @staticmethod
+    def read(reply: list[bytes]) -> Seen:
+        _, record_id, head, body, replay, revoked = reply
+        return Seen(record_id.decode(), orjson.loads(head), body, replay.decode(), revoked.decode())
+
+    @property
+    def state(self) -> str:
+        return str(self.head["state"])
+
+    @property
+    def request(self) -> dict[str, Any] | None:
+        """The write that was asked for, until an outcome takes its place."""
+        return orjson.loads(self.body) if self.body.startswith(b"{") else None
+
+    def outcome(self) -> Outcome:
+        head = self.head
+        if self.state in ("pending", "approved"):
+            outcome = outcome_for("approved" if self.state == "approved" else head["cause"])
+            outcome.approval_id, outcome.approver = self.id, head.get("approver", "")
+            return outcome
+        if self.state == "done" and "why" in head:
+            outcome = outcome_for(head["why"], head.get("note", ""))
+            outcome.retry_after = head.get("retry_after", 0)
+        elif self.state == "done":
+            outcome = Outcome.decode(self.body)
+        elif self.state == "unknown":
+            outcome = outcome_for(head.get("cause", "forgotten"))
+        elif self.state == "running":
+            outcome = outcome_for("still_running" if head.get("write") else "deadline")
+        else:
+            outcome = outcome_for("forgotten")
+        outcome.replay = self.replay
+        outcome.approval_id = self.id if "terms" in head else head.get("approval", "")
+        outcome.approver = head.get("approver", "")
+        return outcome
+
+
+@dataclass(slots=True, frozen=True)
+class Verdict:
+    """claim.lua lists the kinds."""
+
+    kind: str
+    detail: str = ""
+    seen: Seen | None = None
+
+    @staticmethod
+    def read(reply: Any) -> Verdict:
+        if type(reply) is bytes:
+            return _PLAIN[reply]
+        if reply[0] == b"seen":
+            return Verdict("seen", seen=Seen.read(reply))
+        return Verdict(*(part.decode() for part in reply))
+
+
+_PLAIN = {kind.encode(): Verdict(kind) for kind in ("run", "stored")}

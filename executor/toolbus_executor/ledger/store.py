@@ -1,0 +1,184 @@
+"""Redis itself: standalone, Sentinel or Cluster, each as a place to run the ledger's script."""
+
+import asyncio
+from collections import Counter
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from redis.asyncio import Redis, RedisCluster
+from redis.asyncio.cluster import ClusterNode
+from redis.asyncio.connection import parse_url
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import NoScriptError, RedisClusterException, RedisError
+
+from toolbus_schemas.settings import ExecutorSettings, SettingsError
+
+_PARTS = ("shard", "records", "locks", "limits", "repeats", "claim", "finish", "builtins", "upkeep", "main")
+SCRIPT = "\n".join(files(__package__).joinpath("lua", f"{part}.lua").read_text("utf-8") for part in _PARTS)
+TIMEOUT_SECONDS = 2.5
+FAILURES = (RedisError, RedisClusterException, OSError)  # a timeout is an OSError
+
+
+class Store:
+    """One server."""
+
+    shards = 1
+
+    def __init__(self, redis: Any, script: str = SCRIPT) -> None:
+        self.redis = redis
+        self._script = script
+        self._sha = sha1(script.encode()).hexdigest()
+
+    async def run(self, prefix: str, arguments: list[bytes], starts_write: bool) -> Any:
+        try:
+            return await self.redis.evalsha(self._sha, 1, prefix, *arguments)
+        except NoScriptError:
+            return await self.redis.eval(self._script, 1, prefix, *arguments)
+
+    async def recover(self) -> None:
+        """Called after a failure, before the next try."""
+
+    async def infos(self) -> list[dict[str, Any]]:
+        """INFO of each primary."""
+        return [await self.redis.info()]
+
+    async def close(self) -> None:
+        await self.redis.aclose()
+
+
+class ClusterStore(Store):
+    # A tenant's keys share one of these hash tags. They are few so that each can be watched for data loss.
+    shards = 64
+
+    def __init__(self, nodes: list[tuple[str, int]], options: dict[str, Any]) -> None:
+        startup = [ClusterNode(host, port) for host, port in nodes]
+        super().__init__(
+            RedisCluster(
+                startup_nodes=startup, require_full_coverage=False, dynamic_startup_nodes=False, **options
+            )
+        )
+
+    async def infos(self) -> list[dict[str, Any]]:
+        await self.redis.initialize()
+        return [await self.redis.info(target_nodes=node) for node in self.redis.get_primaries()]
+
+
+class SentinelStore(Store):
+    """A deposed primary takes writes until it is told, so the sentinels confirm each start of a write."""
+
+    def __init__(self, sentinels: list[Redis], name: str, options: dict[str, Any]) -> None:
+        super().__init__(Redis(**options))
+        self._sentinels, self._name, self._options = sentinels, name, options
+        self._address: tuple[str, int] | None = None
+
+    async def run(self, prefix: str, arguments: list[bytes], starts_write: bool) -> Any:
+        await self._connect()
+        replies = await super().run(prefix, arguments, starts_write)
+        if starts_write and await self._primary() != self._address:
+            raise ConnectionError("the sentinels have chosen another primary")
+        return replies
+
+    async def recover(self) -> None:
+        self._address = None
+
+    async def infos(self) -> list[dict[str, Any]]:
+        await self._connect()
+        return await super().infos()
+
+    async def close(self) -> None:
+        for redis in (self.redis, *self._sentinels):
+            await redis.aclose()
+
+    async def _connect(self) -> None:
+        if self._address is None:
+            host, port = address = await self._primary()
+            old, self.redis = self.redis, Redis(host=host, port=port, **self._options)
+            self._address = address
+            await old.aclose()
+
+    async def _primary(self) -> tuple[str, int]:
+        """The address that most sentinels give. Two majorities overlap, so executors cannot disagree."""
+        votes: Counter[tuple[str, int]] = Counter()
+        cause = f"they know no primary named {self._name}"
+        asks = [asyncio.ensure_future(self._ask(sentinel)) for sentinel in self._sentinels]
+        for ask in asyncio.as_completed(asks):
+            answer = await ask
+            if isinstance(answer, Exception):
+                cause = str(answer)
+            elif answer:
+                address = (answer[0].decode(), int(answer[1]))
+                votes[address] += 1
+                if votes[address] > len(self._sentinels) / 2:
+                    return address
+        raise ConnectionError(f"no majority of the sentinels answers: {cause}")
+
+    async def _ask(self, sentinel: Any) -> Any:
+        try:
+            async with asyncio.timeout(1):
+                return await sentinel.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._name)
+        except FAILURES as error:
+            return error
+
+
+def open_store(settings: ExecutorSettings) -> Store:
+    url = urlsplit(settings.redis.get_secret_value())
+    scheme, _, mode = url.scheme.partition("+")
+    credentials, at, servers = url.netloc.rpartition("@")
+    addresses = [urlsplit(f"//{server}") for server in servers.split(",")]
+    nodes = [(a.hostname or "", a.port or (26379 if mode == "sentinel" else 6379)) for a in addresses]
+    # redis-py reads the rest: the credentials, the database number and the query.
+    options: dict[str, Any] = dict(
+        parse_url(f"{scheme}://{credentials}{at}{'' if mode else url.path}?{url.query}")
+    )
+    options.pop("connection_class", None)
+    if settings.redis_username:
+        options["username"] = settings.redis_username
+    if settings.redis_password:
+        options["password"] = settings.redis_password.get_secret_value()
+    if scheme == "rediss":
+        options |= {
+            "ssl": True,
+            "ssl_ca_certs": settings.redis_ca_file,
+            "ssl_certfile": settings.redis_cert_file,
+            "ssl_keyfile": settings.redis_key_file,
+        }
+    # The batcher owns retries and timeouts. With its own timeout, redis-py can swallow a cancellation.
+    options |= {"retry": Retry(NoBackoff(), 0), "socket_timeout": None, "socket_connect_timeout": 1}
+
+    if mode == "cluster":
+        return ClusterStore(nodes, options | {"socket_timeout": TIMEOUT_SECONDS / 2})
+    if mode == "sentinel":
+        secret = settings.redis_sentinel_password
+        own: dict[str, Any] = options | {
+            "username": None,
+            "password": secret.get_secret_value() if secret else None,
+            "db": 0,
+        }
+        sentinels = [Redis(host=host, port=port, **own) for host, port in nodes]
+        return SentinelStore(sentinels, unquote(url.path.strip("/")), options)
+    return Store(Redis(host=nodes[0][0], port=nodes[0][1], **options))
+
+
+def unsafe_settings(info: dict[str, Any]) -> list[str]:
+    """What would make this server forget a claim."""
+    problems = []
+    if int(str(info["redis_version"]).split(".")[0]) < 7:
+        problems.append(f"Redis is version {info['redis_version']}: toolbus needs 7 or later.")
+    if info.get("maxmemory_policy", "noeviction") != "noeviction":
+        problems.append(f"Redis evicts keys ({info['maxmemory_policy']}): set maxmemory-policy noeviction.")
+    if not info.get("aof_enabled") and not info.get("connected_slaves"):
+        problems.append("Redis would forget claims in a crash: set appendonly yes, or add a replica.")
+    return problems
+
+
+async def check_store(store: Store) -> None:
+    try:
+        async with asyncio.timeout(2 * TIMEOUT_SECONDS):
+            infos = await store.infos()
+    except FAILURES as error:
+        raise SettingsError(f"Cannot use the Redis of TOOLBUS_REDIS: {str(error) or 'no answer'}") from None
+    if problems := {problem for info in infos for problem in unsafe_settings(info)}:
+        raise SettingsError(" ".join(sorted(problems)))
