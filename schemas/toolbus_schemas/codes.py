@@ -39,7 +39,7 @@ class Code(StrEnum):
 ADVICE: dict[str, str] = {
     Code.OK: "",
     Code.PENDING: "Do not call it again; tell the user that it is in progress.",
-    Code.INVALID_ARGS: "Correct the arguments and call again.",
+    Code.INVALID_ARGS: "Correct them and call again.",
     Code.TOOL_NOT_ALLOWED: "Use only the tools that you were given.",
     Code.UNAUTHENTICATED: "Do not retry; the user has to sign in again.",
     Code.FORBIDDEN: "Do not retry; tell the user that this is not permitted.",

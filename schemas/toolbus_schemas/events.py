@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from .codes import Effect
 from .framing import Format, Rejected
@@ -83,6 +83,14 @@ class Outcome:
     @staticmethod
     def decode(raw: bytes) -> Outcome:
         return Outcome(**OUTCOME.decode(raw))
+
+    def as_value(self) -> dict[str, Any]:
+        """As JSON data, which is how a built-in call reports on another call."""
+        return self.__dict__ | {"value": self.value.decode()}
+
+    @staticmethod
+    def from_value(fields: dict[str, Any]) -> Outcome:
+        return Outcome(**fields | {"value": fields["value"].encode()})
 
 
 def encode_call(

@@ -16,7 +16,7 @@ class InvalidArguments(Exception):
     @classmethod
     def of(cls, problems: Iterable[str]) -> "InvalidArguments":
         """Word the first few problems. The rest are never computed."""
-        opening, closing = "Invalid arguments: ", ". Correct them and call again."
+        opening, closing = "Invalid arguments: ", "."
         room = MAX_CHARS - len(opening) - len(closing)
         first, *others = dict.fromkeys(islice(problems, MAX_PROBLEMS))
         text = clip(first, room)

@@ -1,0 +1,101 @@
+"""Audit events for what the executor decides."""
+
+import time
+from typing import Any, cast
+
+import orjson
+from pydantic_core import from_json, to_json
+
+from toolbus_schemas.audit import AuditEvent
+from toolbus_schemas.bus import Record
+from toolbus_schemas.codes import Code
+from toolbus_schemas.events import Outcome
+from toolbus_schemas.ids import MAX_ID_CHARS
+
+from .calls import Call
+from .gate import NO_TOOL
+from .redaction import Redactor
+
+_MAX_ARGUMENT_CHARS = 1000
+_BLANK = cast(
+    AuditEvent,
+    dict.fromkeys(AuditEvent.__annotations__, "")
+    | {"sent_at": 0, "resources": (), "replayed": False, "duration_us": 0},
+)
+
+
+def call_event(call: Call, outcome: Outcome, now: float, redactor: Redactor) -> AuditEvent:
+    caller, tool = call.caller, call.tool
+    known = tool is not NO_TOOL
+    return {
+        "time": int(now * 1000),
+        "sent_at": call.sent_at,
+        "issuer": caller.issuer,
+        "tenant": caller.tenant,
+        "user": caller.user,
+        "service": caller.service,
+        "session": caller.session,
+        "kind": caller.kind,
+        "run": call.run_id,
+        "step": call.step,
+        "call_id": call.id,
+        "subject": call.subject,
+        "tool": call.name if known else redactor.text(call.name),
+        "tool_version": tool.version,
+        "tool_effect": tool.effect if known else "",
+        "args_hash": call.hash,
+        "args": _named_arguments(call, redactor) if tool.audit_args and call.hash else "",
+        "resources": [redactor.text(key)[:MAX_ID_CHARS] for key in call.resources] if call.resources else (),
+        "decision": outcome.decision,
+        "reason": outcome.reason,
+        "approval_id": outcome.approval_id,
+        "approver": outcome.approver,
+        "code": outcome.code,
+        "effect": outcome.effect,
+        "replayed": outcome.replay != "",
+        "duration_us": int((time.perf_counter() - call.arrived) * 1e6),
+        "trace_id": call.trace.id,
+    }
+
+
+def rejection_event(record: Record, reason: str, now: float) -> AuditEvent:
+    """Nothing that the record claims is repeated: anyone could have written it."""
+    return _BLANK | {
+        "time": int(now * 1000),
+        "call_id": f"{record.topic}:{record.partition}:{record.offset}",
+        "decision": "deny",
+        "reason": reason,
+        "code": Code.UNAUTHENTICATED,
+        "effect": "none",
+    }
+
+
+def settlement_event(request: dict[str, Any], outcome: Outcome, now: float) -> AuditEvent:
+    """The second outcome of a write that was unknown, under the identity of whoever made it."""
+    same = ("sent_at", "issuer", "tenant", "user", "service", "session", "run", "step", "call_id", "tool")
+    known: dict[str, Any] = {
+        "time": int(now * 1000),
+        "kind": "agent",
+        "tool_version": request["version"],
+        "tool_effect": request["effect"],
+        "args_hash": request["hash"],
+        "decision": outcome.decision,
+        "reason": outcome.reason,
+        "code": outcome.code,
+        "effect": outcome.effect,
+    }
+    return cast(AuditEvent, {**_BLANK, **{name: request[name] for name in same}, **known})
+
+
+def _named_arguments(call: Call, redactor: Redactor) -> str:
+    arguments = from_json(call.canonical)
+    shown = {}
+    for name in call.tool.audit_args:
+        if name in arguments:
+            text = redactor.json(to_json(arguments[name])).decode()
+            shown[name] = orjson.Fragment(text) if len(text) <= _MAX_ARGUMENT_CHARS else _cut(text)
+    return orjson.dumps(shown).decode()
+
+
+def _cut(text: str) -> str:
+    return text[:_MAX_ARGUMENT_CHARS] + "…"

@@ -1,0 +1,143 @@
+"""What an operator may do: for their own tenant, or, as tenant "*", for the whole fleet."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Any, Literal
+
+import orjson
+from pydantic import BaseModel, Field
+from pydantic_core import from_json
+
+from toolbus_schemas.catalog import Builtin
+from toolbus_schemas.envelope import ALL_TENANTS
+
+from ..auditing import settlement_event
+from ..calls import Call, Caller, short_hash, spread_of
+from ..ledger import Batcher, Ledger, Seen
+from ..options import ToolError
+from ..outcomes import outcome_for
+from .approvers import ListArgs
+from .registry import Note, RecordId, builtin, page
+
+if TYPE_CHECKING:
+    from ..pipeline import Pipeline
+
+_SWITCHES_A_PAGE = 300
+
+
+class SettleArgs(BaseModel):
+    id: RecordId
+    effect: Literal["applied", "none"]
+    reason: Note = ""
+
+
+class SwitchArgs(BaseModel):
+    kind: Literal["tool", "service", "writes", "session", "user"]
+    name: str = Field("", max_length=256)
+    tenant: str = Field("", max_length=256)  # of a session or user
+    off: bool
+    reason: Note = ""
+
+
+def _reach(ledger: Ledger, operator: Caller) -> tuple[list[Batcher], str]:
+    """The shards that the operator may see, and the index of unknown outcomes in them."""
+    if operator.tenant == ALL_TENANTS:
+        return ledger.shards, "unknown"
+    return [ledger.shard(operator.spread)], f"unknown:{short_hash(operator.tenant)}"
+
+
+@builtin(Builtin.UNKNOWNS, ListArgs, "operator")
+async def list_unknown(pipeline: Pipeline, call: Call, args: ListArgs) -> dict[str, Any]:
+    shards, index = _reach(pipeline.ledger, call.caller)
+    first, _, after = args.cursor.partition(" ")
+    for number in range(int(first) if first.isdecimal() else 0, len(shards)):
+        records, after = await page(pipeline.ledger, shards[number], index, "unknown", f"({after}")
+        if records or after:
+            cursor = f"{number} {after}" if after else f"{number + 1} "
+            return {"items": [_describe(seen) for seen in records], "cursor": cursor}
+    return {"items": [], "cursor": ""}
+
+
+def _describe(seen: Seen) -> dict[str, Any]:
+    request = seen.request or {}
+    shown = ("call_id", "sent_at", "tenant", "user", "service", "session", "run", "tool", "idempotency_key")
+    return {
+        "id": seen.id,
+        **{name: request[name] for name in shown},
+        "arguments": from_json(request["arguments"]),
+        "cause": seen.head.get("cause", "forgotten"),
+    }
+
+
+@builtin(Builtin.SETTLE, SettleArgs, "operator", changes=True)
+async def settle(pipeline: Pipeline, call: Call, args: SettleArgs) -> dict[str, Any]:
+    ledger = pipeline.ledger
+    shards, index = _reach(ledger, call.caller)
+    # A call id is the start of a record's id.
+    pages = await asyncio.gather(
+        *(page(ledger, s, index, "unknown", f"[{args.id}", f"[{args.id}~") for s in shards)
+    )
+    found = [(shard, seen) for shard, (records, _) in zip(shards, pages, strict=True) for seen in records]
+    if not found:
+        raise ToolError("NOT_FOUND", "No unsettled outcome has that id.")
+    if len(found) > 1:
+        raise ToolError("PRECONDITION_FAILED", "Several sessions used that call id: give the whole id.")
+    shard, unknown = found[0]
+    request = unknown.request or {}
+    call.subject = request["call_id"]
+
+    outcome = outcome_for(f"settled_{args.effect}")
+    outcome.effect = args.effect
+    seen = await ledger.settle(shard, unknown.id, call, outcome, arguments=request["arguments"])
+    if seen.state == "unknown":
+        raise ToolError("PRECONDITION_FAILED", "Its handler is still running, so it may yet happen.")
+    if seen.head.get("settled_by") != call.id:
+        raise ToolError("PRECONDITION_FAILED", f"It was settled as {seen.head['effect']} meanwhile.")
+    pipeline.outbox.add(settlement_event(request, outcome, pipeline.clock()) | {"approver": call.caller.user})
+    return {"id": seen.id, "effect": args.effect}
+
+
+@builtin(Builtin.SWITCH, SwitchArgs, "operator", changes=True)
+async def switch(pipeline: Pipeline, call: Call, args: SwitchArgs) -> dict[str, Any]:
+    ledger, operator = pipeline.ledger, call.caller
+    if bool(args.name) == (args.kind == "writes"):
+        raise ToolError(
+            "INVALID_ARGS", f"A {args.kind} switch {'takes no' if args.name else 'needs a'} name."
+        )
+    if args.kind in ("session", "user"):
+        tenant = args.tenant or operator.tenant
+        if tenant == ALL_TENANTS:
+            raise ToolError("INVALID_ARGS", f"Say which tenant the {args.kind} belongs to.")
+        shards, name = [ledger.shard(spread_of(tenant))], short_hash(tenant, args.name)
+    else:
+        if args.tenant:
+            raise ToolError("INVALID_ARGS", f"A {args.kind} switch holds for all tenants.")
+        # A copy in every shard lets each claim check it atomically.
+        tenant, shards, name = ALL_TENANTS, ledger.shards, args.name
+    if operator.tenant not in (tenant, ALL_TENANTS):
+        raise ToolError("FORBIDDEN", f'This needs an operator of the tenant "{ALL_TENANTS}".')
+    if args.kind == "tool" and args.off and not any(args.name in names for names in await ledger.roster()):
+        raise ToolError("NOT_FOUND", "No executor has a tool of that name.")
+
+    entry = {
+        "kind": args.kind,
+        "name": args.name,
+        "tenant": tenant,
+        "reason": args.reason,
+        "by": operator.user,
+    }
+    body = orjson.dumps(entry | {"at": int(pipeline.clock())}) if args.off else b""
+    await asyncio.gather(*(ledger.ask(shard, "switch", body, name=f"{args.kind}:{name}") for shard in shards))
+    return entry | {"off": args.off}
+
+
+@builtin(Builtin.SWITCHES, ListArgs, "operator")
+async def list_switches(pipeline: Pipeline, call: Call, args: ListArgs) -> dict[str, Any]:
+    shards, _ = _reach(pipeline.ledger, call.caller)
+    copies = await asyncio.gather(*(pipeline.ledger.ask(shard, "switches") for shard in shards))
+    switches = [orjson.loads(entry) for entry in sorted({entry for entries in copies for entry in entries})]
+    own = call.caller.tenant
+    items = [entry for entry in switches if ALL_TENANTS in (own, entry["tenant"]) or entry["tenant"] == own]
+    end = (int(args.cursor) if args.cursor.isdecimal() else 0) + _SWITCHES_A_PAGE
+    return {"items": items[end - _SWITCHES_A_PAGE : end], "cursor": str(end) if end < len(items) else ""}

@@ -1,0 +1,198 @@
+"""An authenticated caller, and one call of theirs on its way through the executor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Any
+
+import orjson
+
+from toolbus_schemas import topics
+from toolbus_schemas.bus import Record
+from toolbus_schemas.envelope import Claims, encode_base64
+from toolbus_schemas.events import Outcome
+
+from .seats import Seat
+from .tools import Tool
+from .tracing import UNTRACED, Trace
+
+DEFAULT_ROUNDS, DEFAULT_CALLS = 25, 200
+
+
+def short_hash(*parts: str) -> str:
+    """20 characters that stand for these texts in a Redis key."""
+    return encode_base64(blake2b(orjson.dumps(parts), digest_size=15).digest())
+
+
+def spread_of(tenant: str) -> int:
+    """Picks the tenant's shard of the ledger."""
+    return int.from_bytes(blake2b(tenant.encode(), digest_size=2).digest())
+
+
+class Caller:
+    """An opened envelope, with all that its calls would otherwise work out again. Thousands are cached."""
+
+    __slots__ = (
+        *(
+            "envelope",
+            "exp",
+            "ext",
+            "issuer",
+            "key",
+            "kind",
+            "roles",
+            "scope",
+            "service",
+            "session",
+            "spread",
+        ),
+        *("tenant", "tools", "topic", "user", "who"),
+    )
+
+    def __init__(self, envelope: bytes, key: bytes, claims: Claims) -> None:
+        self.envelope, self.key, self.exp = envelope, key, claims.exp
+        self.issuer, self.tenant, self.user, self.session = claims.iss, claims.tenant, claims.sub, claims.sid
+        self.service, self.kind, self.tools, self.ext = claims.service, claims.kind, claims.tools, claims.ext
+        self.roles = frozenset(claims.roles)
+        self.topic = topics.results(claims.aud, claims.service)
+        self.spread = spread_of(claims.tenant)
+        # An operator revokes a session by the first part, without knowing its issuer.
+        self.scope = short_hash(claims.tenant, claims.sid) + short_hash(claims.iss)[:8]
+        who: dict[str, Any] = {
+            "scope": self.scope,
+            "tenant": short_hash(claims.tenant),
+            "user": short_hash(claims.tenant, claims.sub),
+            "service": claims.service,
+            "rounds": DEFAULT_ROUNDS if claims.max_rounds is None else claims.max_rounds,
+            "calls": DEFAULT_CALLS if claims.max_calls is None else claims.max_calls,
+        }
+        if claims.max_session_calls is not None:
+            who["session_calls"] = claims.max_session_calls
+        if claims.untrusted:
+            who["untrusted"] = True
+        # Copied, since orjson's own buffer is a kilobyte or more whatever it holds.
+        self.who = orjson.Fragment(bytes(memoryview(orjson.dumps(who))))
+
+    def record_id(self, call_id: str) -> str:
+        return f"{call_id}.{self.scope}"
+
+
+@dataclass(slots=True)
+class Terms:
+    """What an approver is asked to agree to."""
+
+    cause: str
+    summary: str
+    roles: list[str]
+    by_requester: bool
+    patience: int
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    # From the record
+    caller: Caller
+    id: str
+    run_id: str
+    name: str
+    reply_partition: int
+    sent_at: int
+    deadline: int
+    step: str
+    key: str
+    host_key: bool
+    keep: bool
+    # From the gate
+    tool: Tool
+    refusal: Outcome | None = None
+    canonical: bytes = b""
+    args: Any = None
+    hash: str = ""
+    resources: tuple[str, ...] = ()
+    seat: Seat | None = None
+    # From policy
+    authorized: bool = False
+    terms: Terms | None = None
+    waived: bool = False
+    # From the ledger
+    owner: str = ""
+    head: str = ""
+    renewed: float = 0
+    # For the answer
+    record: Record | None = None
+    answered: tuple[str, str] | None = None
+    arrived: float = 0
+    trace: Trace = UNTRACED
+    # The earlier call that this one is about, and, when this one takes its place, what it asked for.
+    subject: str = ""
+    original: dict[str, Any] | None = field(default=None, repr=False)
+
+    @property
+    def record_id(self) -> str:
+        return f"{self.id}.{self.caller.scope}"
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt at one write, and never shared between users."""
+        if self.original:
+            return str(self.original["idempotency_key"])
+        if self.host_key:
+            return short_hash(self._host_key(), self.hash)
+        return short_hash(self.caller.scope, self.run_id, self.step or self.id, self.key, self.hash)
+
+    @property
+    def locks(self) -> list[str]:
+        return [short_hash(self.caller.tenant, resource) for resource in self.resources]
+
+    def approval(self) -> tuple[str, str]:
+        """The request that let this write start, and who approved it."""
+        head = orjson.loads(self.head)
+        return head.get("approval", ""), head.get("approver", "")
+
+    def write_fields(self) -> dict[str, Any]:
+        """What a write adds to its claim."""
+        fields: dict[str, Any] = {"sent": self.sent_at, "key": self.key}
+        if self.host_key:
+            fields["host"] = fields["key"] = self._host_key()
+        if self.resources:
+            fields["locks"] = self.locks
+        if self.subject:
+            fields["resumes"] = self.subject
+        if self.waived:
+            fields["waived"] = True
+        if terms := self.terms:
+            fields["terms"] = short_hash(self.hash, self.tool.version, terms.summary, *terms.roles)
+            fields["cause"], fields["patience"] = terms.cause, terms.patience
+        return fields
+
+    def request(self) -> bytes:
+        """What the ledger keeps of a write until it has an outcome: for approvers, operators and resumes."""
+        caller = self.caller
+        return orjson.dumps(
+            {
+                "issuer": caller.issuer,
+                "tenant": caller.tenant,
+                "user": caller.user,
+                "service": caller.service,
+                "session": caller.session,
+                "run": self.run_id,
+                "step": self.step,
+                "call_id": self.subject or self.id,
+                "sent_at": self.sent_at,
+                "tool": self.name,
+                "version": self.tool.version,
+                "effect": self.tool.effect,
+                "hash": self.hash,
+                "arguments": self.canonical.decode(),
+                "resources": self.resources,
+                "key": self.key,
+                "host_key": self.host_key,
+                "idempotency_key": self.idempotency_key,
+                "terms": self.terms,
+            }
+        )
+
+    def _host_key(self) -> str:
+        caller = self.caller
+        return short_hash(caller.issuer, caller.tenant, caller.user, caller.service, self.key)

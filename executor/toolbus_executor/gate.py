@@ -1,0 +1,153 @@
+"""The gate: every check that needs no I/O."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any
+
+from toolbus_schemas import events
+from toolbus_schemas.envelope import encode_base64, open_envelope
+from toolbus_schemas.events import Outcome
+from toolbus_schemas.ids import MAX_DEADLINE_SECONDS, MAX_ID_CHARS
+from toolbus_schemas.keys import KeyFile, Keys
+
+from .arguments import Arguments, InvalidArguments
+from .calls import Call, Caller
+from .context import Context, Surroundings
+from .outcomes import outcome_for
+from .toolbox import ANY_JSON
+from .tools import Tool
+
+log = logging.getLogger("toolbus")
+
+_CACHE_BYTES = 32_000_000  # some 12,000 envelopes of the usual size
+_MAX_SKEW_MS = 60_000
+_MAX_RESOURCES = 64
+
+# Stands in for a name that this executor does not know. Another version of the fleet may know it as a write.
+NO_TOOL = Tool(
+    name="",
+    description="",
+    handler=lambda ctx, args: None,
+    arguments=Arguments.from_schema({"type": "object"}),
+    returns=ANY_JSON,
+    effect="write",
+)
+
+
+def barred(caller: Caller, tool: Tool) -> str | None:
+    """Why this session may not call this tool."""
+    if tool is NO_TOOL:
+        return "unknown_tool"
+    if tool.kind not in (caller.kind, "any"):
+        return "wrong_kind"
+    if caller.tools is not None and not tool.builtin and tool.name not in caller.tools:
+        return "not_in_session"
+    if not tool.roles <= caller.roles:
+        return "missing_role"
+    return None
+
+
+class Gate:
+    def __init__(
+        self, tools: Mapping[str, Tool], keys: KeyFile | Keys, fleet: str, surroundings: Surroundings
+    ) -> None:
+        self._tools, self._key_file, self._fleet, self._surroundings = tools, keys, fleet, surroundings
+        self._keys = keys.current()
+        self._hasher = blake2b(key=self._keys.active("hash").jwk.raw_value, digest_size=18)
+        self._callers: OrderedDict[bytes, Caller] = OrderedDict()
+        self._cached_bytes = 0
+
+    def refresh_keys(self) -> None:
+        keys = self._key_file.current()
+        if keys is not self._keys:
+            # An envelope that a retired key opened must not live on in the cache.
+            self._keys, self._cached_bytes = keys, 0
+            self._callers.clear()
+
+    def admit(self, raw: bytes, now: float) -> Call:
+        """The call, with its refusal if it has one. Raises `Rejected` if nobody can be held to it."""
+        record = events.decode_call(raw)
+        caller = self._callers.get(record["envelope"]) or self._open(record["envelope"], now)
+        body = events.open_call(raw, record, caller.key)
+        call = Call(
+            caller,
+            record["call_id"],
+            record["run_id"],
+            record["tool"][:MAX_ID_CHARS],
+            record["reply_partition"],
+            body["sent_at"],
+            min(body["deadline"], body["sent_at"] + MAX_DEADLINE_SECONDS * 1000),
+            body["step"],
+            body["idempotency_key"],
+            body["host_key"],
+            body["keep"],
+            NO_TOOL,
+        )
+        self.check(call, body["arguments"], now)
+        return call
+
+    def check(self, call: Call, arguments: bytes, now: float) -> None:
+        # An expired or late write is still read, since its record may need its arguments.
+        call.refusal = self._read(call, arguments)
+        if now >= call.caller.exp:
+            call.refusal = outcome_for("session_expired")
+        elif call.sent_at > now * 1000 + _MAX_SKEW_MS:
+            call.refusal = outcome_for("clock_skew")
+            call.deadline = int(now * 1000) + _MAX_SKEW_MS
+        elif not call.refusal and now * 1000 >= call.deadline:
+            call.refusal = outcome_for("deadline")
+
+    def recall(
+        self, call: Call, name: str, request: dict[str, Any] | None, arguments: str, now: float
+    ) -> None:
+        """Make `call` stand for an earlier one of its session, under today's checks."""
+        call.name, call.original = name, request
+        call.canonical, call.args, call.hash, call.authorized = b"", None, "", False
+        call.key, call.host_key = (request["key"], request["host_key"]) if request else (call.id, False)
+        if request:
+            call.run_id, call.step = request["run"], request["step"]
+        self.check(call, arguments.encode(), now)
+
+    def _read(self, call: Call, arguments: bytes) -> Outcome | None:
+        tool = call.tool = self._tools.get(call.name, NO_TOOL)
+        if reason := barred(call.caller, tool):
+            return outcome_for(reason)
+        try:
+            call.canonical, call.args = tool.arguments.read(arguments)
+            if tool.resource:
+                call.resources = _resources(tool.resource(Context(call, self._surroundings, 0), call.args))
+        except InvalidArguments as error:
+            return outcome_for("invalid_args", str(error))
+        except Exception:
+            log.exception("A validator or the resource function of %s raised.", tool.name)
+            return outcome_for("tool_code_failed")
+        hasher = self._hasher.copy()
+        hasher.update(b"%b %b" % (tool.name.encode(), call.canonical))
+        call.hash = encode_base64(hasher.digest())
+        if tool.write and not call.key:
+            return outcome_for("key_required")
+        return outcome_for("tool_unavailable") if tool.unavailable else None
+
+    def _open(self, envelope: bytes, now: float) -> Caller:
+        self.refresh_keys()
+        claims, key = open_envelope(envelope, self._keys, self._fleet, now)
+        caller = self._callers[envelope] = Caller(envelope, key, claims)
+        self._cached_bytes += _weight(envelope)
+        while self._cached_bytes > _CACHE_BYTES:
+            self._cached_bytes -= _weight(self._callers.popitem(last=False)[0])
+        return caller
+
+
+def _weight(envelope: bytes) -> int:
+    return 1000 + 2 * len(envelope)
+
+
+def _resources(given: Any) -> tuple[str, ...]:
+    keys = [given] if isinstance(given, str | int) else list(given)
+    if not all(isinstance(key, str | int) for key in keys):
+        raise TypeError("A resource function must give a string, or a list of strings.")
+    if len(keys) > _MAX_RESOURCES:
+        raise InvalidArguments(f"One call may touch at most {_MAX_RESOURCES} things.")
+    return tuple(sorted(set(map(str, keys))))

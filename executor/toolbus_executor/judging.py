@@ -1,0 +1,98 @@
+"""What a handler's return or exception means: the outcome, shaped, redacted and bounded."""
+
+import logging
+from collections.abc import Mapping
+
+import orjson
+from pydantic import ValidationError
+
+from toolbus_schemas.bus import MAX_RECORD_BYTES
+from toolbus_schemas.codes import Code, Effect
+from toolbus_schemas.events import Outcome
+from toolbus_schemas.text import visible
+
+from .options import ToolError
+from .outcomes import outcome_for
+from .redaction import Redactor
+from .tools import Tool
+
+log = logging.getLogger("toolbus")
+
+MAX_MESSAGE_CHARS = 500
+# Raised by a write, these do not say how far it got.
+_INCONCLUSIVE = {Code.RETRYABLE, Code.TIMEOUT, Code.TOOL_FAILED, Code.OUTCOME_UNKNOWN}
+# With room for the escapes that `toolbus.result` adds when it wraps a value.
+_MAX_VALUE_BYTES = MAX_RECORD_BYTES - 50_000
+
+
+class Judge:
+    def __init__(self, errors: Mapping[type[Exception], Code], redactor: Redactor) -> None:
+        self._errors, self._redactor = errors, redactor
+
+    def returned(self, tool: Tool, value: object) -> Outcome:
+        effect: Effect = "none" if tool.effect == "read" else "applied"
+        try:
+            # The declared type is a projection: whatever else the value holds stays here.
+            shaped = tool.returns.validator.validate_python(value, from_attributes=True, extra="ignore")
+            data = self._redactor.json(
+                tool.returns.serializer.to_json(shaped, by_alias=True, warnings="error")
+            )
+        except Exception as error:
+            log.error("The result of %s does not fit its return type: %s", tool.name, _without_values(error))
+            outcome = outcome_for("bad_result")
+        else:
+            if len(data) <= tool.max_result_chars or _fits(data, tool.max_result_chars):
+                return Outcome(Code.OK, effect, value=data, untrusted=tool.untrusted)
+            outcome = outcome_for("too_large")
+        outcome.effect = effect
+        return outcome
+
+    def raised(self, tool: Tool, error: BaseException, stopped: str) -> Outcome:
+        """`stopped` is "timeout" or "stopped" if the executor interrupted the handler."""
+        known = self.recognised(error)
+        changes = tool.effect != "read"
+        if known and (known.effect or not stopped):
+            outcome = self.refusal(tool, known)
+            if changes:
+                outcome.effect = known.effect or ("unknown" if known.code in _INCONCLUSIVE else "none")
+            if outcome.effect != "unknown":
+                return outcome
+        elif not stopped:
+            log.error("The tool %s raised.", tool.name, exc_info=error)
+        cause = stopped or "error"
+        return outcome_for(f"write_{cause}" if changes else cause)
+
+    def recognised(self, error: BaseException) -> ToolError | None:
+        if isinstance(error, ToolError):
+            return error
+        for kind in type(error).__mro__:
+            if code := self._errors.get(kind):
+                # A backend's own trouble is no message for a model.
+                return ToolError(code, "" if code in _INCONCLUSIVE else str(error))
+        return None
+
+    def refusal(self, tool: Tool, error: ToolError) -> Outcome:
+        return Outcome(
+            error.code,
+            reason="tool_error",
+            message=self.text(error.message, MAX_MESSAGE_CHARS),
+            untrusted=tool.untrusted,
+            retry_after=int(min(max(0, error.retry_after), 10**6) * 1000),
+        )
+
+    def text(self, text: str, limit: int) -> str:
+        # Redacted before it is cut: half a secret would no longer be recognised.
+        return visible(self._redactor.text(text[: 100 * limit]), limit)
+
+
+def _fits(data: bytes, most: int) -> bool:
+    if len(data) > min(6 * most + 2, _MAX_VALUE_BYTES):
+        return False
+    # The model reads a string without its quotes and escapes.
+    return len(orjson.loads(data) if data.startswith(b'"') else data.decode()) <= most
+
+
+def _without_values(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        return ", ".join(f"{'.'.join(map(str, e['loc']))} ({e['type']})" for e in error.errors()[:5])
+    return type(error).__name__

@@ -1,0 +1,104 @@
+"""The values that a tool's author declares policy with, and the error that a handler raises."""
+
+import math
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import timedelta
+from typing import Any, Literal
+
+from toolbus_schemas.codes import Code, Effect
+
+# Hooks take (ctx, args), and may be async or plain.
+Predicate = Callable[[Any, Any], Awaitable[bool] | bool]
+
+_NOT_ERRORS = {Code.OK, Code.PENDING, Code.APPROVAL_REQUIRED, Code.APPROVAL_DENIED, Code.APPROVAL_EXPIRED}
+_DAY = 24 * 3600
+
+
+def error_code(code: str) -> Code:
+    if code not in Code.__members__ or code in _NOT_ERRORS:
+        allowed = ", ".join(known for known in Code if known not in _NOT_ERRORS)
+        raise ValueError(f"{code!r} is not a code that a tool can give. Use one of {allowed}.")
+    return Code(code)
+
+
+def seconds(name: str, value: float | timedelta, most: float = math.inf) -> float:
+    amount = value.total_seconds() if isinstance(value, timedelta) else value
+    if not isinstance(amount, int | float) or not 0.001 <= amount < math.inf or amount > most:
+        limit = f", at most {most:g}" if most < math.inf else ""
+        raise ValueError(f"{name} must be a positive number of seconds{limit}, not {value!r}.")
+    return float(amount)
+
+
+def names(option: str, values: Sequence[str]) -> tuple[str, ...]:
+    # A string is a sequence too, and "admin" must not become five roles.
+    if isinstance(values, str) or values is None or not all(isinstance(v, str) and v for v in values):
+        raise ValueError(f"{option} must be a list of names, not {values!r}.")
+    return tuple(values)
+
+
+class ToolError(Exception):
+    """An expected failure. The model reads `message`.
+
+    From a write it means that nothing happened, except for RETRYABLE, TIMEOUT and TOOL_FAILED, which mean
+    that it may have. `effect` says otherwise.
+    """
+
+    def __init__(
+        self, code: str, message: str = "", *, effect: Effect | None = None, retry_after: float = 0
+    ) -> None:
+        if effect not in (None, "none", "applied", "unknown"):
+            raise ValueError(f"effect must be 'none', 'applied' or 'unknown', not {effect!r}.")
+        super().__init__(message)
+        self.code, self.message = error_code(code), str(message)
+        self.effect, self.retry_after = effect, float(retry_after)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approval:
+    """When a write waits for a person, and who that may be: an approver with all of `roles`."""
+
+    roles: Sequence[str]
+    when: Predicate | None = None
+    summary: Callable[[Any, Any], Awaitable[str] | str] | str = ""
+    expires: float | timedelta = _DAY
+    by_requester: bool = False
+
+    def __post_init__(self) -> None:
+        names("An approval's roles", self.roles)
+        _ = self.patience
+
+    @property
+    def patience(self) -> int:
+        """How long a request waits for its decision, and then for its resume, in milliseconds."""
+        return int(seconds("An approval's expires", self.expires, 30 * _DAY) * 1000)
+
+
+@dataclass(frozen=True)
+class Rate:
+    """At most `calls` starts in any `per` seconds, for each user, tenant, or service within a tenant."""
+
+    calls: int
+    per: float | timedelta
+    _: KW_ONLY
+    by: Literal["user", "tenant", "service"] = "user"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.calls, int) or self.calls < 1:
+            raise ValueError(f"A rate's calls must be a positive whole number, not {self.calls!r}.")
+        if self.by not in ("user", "tenant", "service"):
+            raise ValueError(f"A rate is by 'user', 'tenant' or 'service', not {self.by!r}.")
+        self.rule("")
+
+    def rule(self, owner: str) -> dict[str, Any]:
+        per = int(seconds("A rate's per", self.per, 31 * _DAY) * 1000)
+        return {"name": f"{owner}:{self.by}:{per}", "by": self.by, "calls": self.calls, "per": per}
+
+
+def rates(rate: Rate | Sequence[Rate]) -> tuple[Rate, ...]:
+    given = (rate,) if isinstance(rate, Rate | str) else tuple(rate)
+    if not all(isinstance(one, Rate) for one in given):
+        raise ValueError(f"rate must be like Rate(10, per=60, by='user'), or a list of those, not {rate!r}.")
+    if len({one.rule("")["name"] for one in given}) < len(given):
+        raise ValueError("Two rates have the same `per` and `by`: keep one.")
+    return given

@@ -1,0 +1,78 @@
+"""Every outcome that toolbus itself gives, by its reason: the word that the audit log shows."""
+
+from typing import Literal
+
+from toolbus_schemas.codes import Code
+from toolbus_schemas.events import Outcome
+
+_Decision = Literal["allow", "deny", "hold"]
+
+REASONS: dict[str, tuple[Code, _Decision, str]] = {
+    # The gate
+    "session_expired": (Code.UNAUTHENTICATED, "deny", "The session has expired."),
+    "unknown_tool": (Code.TOOL_NOT_ALLOWED, "deny", "This session has no such tool."),
+    "not_in_session": (Code.TOOL_NOT_ALLOWED, "deny", "This session has no such tool."),
+    "wrong_kind": (Code.FORBIDDEN, "deny", "This kind of session cannot make this call."),
+    "missing_role": (Code.FORBIDDEN, "deny", "The user lacks a role that this needs."),
+    "invalid_args": (Code.INVALID_ARGS, "deny", ""),
+    "key_required": (Code.IDEMPOTENCY_KEY_REQUIRED, "deny", "A write needs an idempotency key."),
+    "clock_skew": (Code.PRECONDITION_FAILED, "deny", "The calling service's clock is ahead of the fleet's."),
+    "deadline": (Code.TIMEOUT, "deny", "The deadline passed before it could start."),
+    "tool_unavailable": (Code.TOOL_DISABLED, "deny", "This tool is disabled."),
+    "busy": (Code.RATE_LIMITED, "deny", "Too many calls are in progress."),
+    # The tool's own rules
+    "not_authorized": (Code.FORBIDDEN, "deny", "The user may not do this."),
+    "policy_failed": (Code.FORBIDDEN, "deny", "The permission could not be checked."),
+    "tool_code_failed": (Code.TOOL_FAILED, "deny", "The tool failed before it started."),
+    # The ledger
+    "session_revoked": (Code.UNAUTHENTICATED, "deny", "The session was revoked."),
+    "user_revoked": (Code.UNAUTHENTICATED, "deny", "The user's access was revoked."),
+    "tool_disabled": (Code.TOOL_DISABLED, "deny", "This tool is disabled."),
+    "service_disabled": (Code.TOOL_DISABLED, "deny", "Tools are disabled for this service."),
+    "writes_disabled": (Code.TOOL_DISABLED, "deny", "All tools that change something are disabled."),
+    "round_budget": (Code.BUDGET_EXCEEDED, "deny", "This run has used all its rounds."),
+    "call_budget": (Code.BUDGET_EXCEEDED, "deny", "This run has used all its calls."),
+    "session_budget": (Code.BUDGET_EXCEEDED, "deny", "This session has used all its calls."),
+    "rate": (Code.RATE_LIMITED, "deny", "The rate limit is reached."),
+    "key_conflict": (Code.IDEMPOTENCY_CONFLICT, "deny", "The idempotency key belongs to another call."),
+    "conflict": (Code.IDEMPOTENCY_CONFLICT, "deny", "The call id belongs to another call."),
+    "cancelled": (Code.CANCELLED, "deny", "The call was cancelled."),
+    "unseen": (Code.TIMEOUT, "deny", "The fleet has no outcome for this call, and it changed nothing."),
+    "no_ledger": (Code.TIMEOUT, "deny", "The fleet could not check the call before its deadline."),
+    # Approvals
+    "approval_policy": (Code.APPROVAL_REQUIRED, "hold", "A person has to approve this first."),
+    "untrusted_session": (Code.APPROVAL_REQUIRED, "hold", "A person has to approve this first."),
+    "approved": (Code.APPROVAL_REQUIRED, "hold", "This is approved, and runs when it is resumed."),
+    "approval_denied": (Code.APPROVAL_DENIED, "deny", "The approver said no."),
+    "approval_expired": (Code.APPROVAL_EXPIRED, "deny", "The approval request has expired."),
+    "nothing_to_resume": (Code.NOT_FOUND, "deny", "This session has no approval request for that call."),
+    # Reads that ran
+    "timeout": (Code.TIMEOUT, "allow", "The tool did not answer in time."),
+    "error": (Code.TOOL_FAILED, "allow", "The tool failed."),
+    "stopped": (Code.CANCELLED, "allow", "The call was cancelled."),
+    "pending": (Code.PENDING, "allow", "The call has not finished yet."),
+    # Results that cannot be shown
+    "too_large": (Code.RESULT_TOO_LARGE, "allow", "The result is too large to show."),
+    "bad_result": (Code.TOOL_FAILED, "allow", "The tool's result could not be read."),
+    # Writes that may have happened
+    "write_timeout": (Code.OUTCOME_UNKNOWN, "allow", "It did not finish in time, and may have happened."),
+    "write_error": (Code.OUTCOME_UNKNOWN, "allow", "It failed part of the way, and may have happened."),
+    "write_stopped": (
+        Code.OUTCOME_UNKNOWN,
+        "allow",
+        "It was cancelled while running, and may have happened.",
+    ),
+    "executor_lost": (Code.OUTCOME_UNKNOWN, "allow", "It was interrupted, and may have happened."),
+    "still_running": (Code.OUTCOME_UNKNOWN, "allow", "The same write is still running."),
+    "forgotten": (Code.OUTCOME_UNKNOWN, "deny", "The fleet cannot tell whether this has happened."),
+    "write_no_ledger": (Code.OUTCOME_UNKNOWN, "deny", "The fleet cannot tell whether this has happened."),
+    # Settled by an operator
+    "settled_applied": (Code.OK, "allow", "An operator confirmed that it happened."),
+    "settled_none": (Code.RETRYABLE, "allow", "An operator confirmed that it did not happen."),
+}
+
+
+def outcome_for(reason: str, detail: str = "") -> Outcome:
+    code, decision, message = REASONS[reason]
+    effect: Literal["none", "unknown"] = "unknown" if code in (Code.OUTCOME_UNKNOWN, Code.PENDING) else "none"
+    return Outcome(code, effect, decision, reason, f"{message} {detail}".strip())

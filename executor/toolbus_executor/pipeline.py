@@ -1,0 +1,229 @@
+"""The path of a call, from its record to its answer."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolbus_schemas.bus import Publisher, Record
+from toolbus_schemas.catalog import Builtin
+from toolbus_schemas.events import Outcome, encode_result
+from toolbus_schemas.framing import Rejected
+
+from .approvals import approval_request
+from .auditing import call_event, rejection_event
+from .calls import Call
+from .context import Surroundings
+from .gate import Gate
+from .hints import Hints
+from .judging import Judge
+from .ledger import Ledger, LedgerDown, Seen, Verdict
+from .observer import Observer
+from .outbox import Outbox
+from .outcomes import outcome_for
+from .policy import HOOK_SECONDS, Policy
+from .recall import Recall
+from .runner import Execution, Runner
+from .seats import Seats, Threads, weight_of
+from .toolbox import Toolbox
+from .tracing import Trace
+from .waits import Leaving, Waits
+
+log = logging.getLogger("toolbus")
+
+
+@dataclass
+class Pipeline:
+    toolbox: Toolbox
+    surroundings: Surroundings
+    gate: Gate
+    seats: Seats
+    policy: Policy
+    ledger: Ledger
+    judge: Judge
+    threads: Threads
+    recall: Recall
+    publisher: Publisher
+    outbox: Outbox
+    hints: Hints
+    observer: Observer
+    group: str
+    spawn: Callable[[Coroutine[Any, Any, None]], None]
+    waits: Waits = field(default_factory=Waits)
+    running: dict[str, Execution] = field(default_factory=dict)  # by owner token
+
+    def __post_init__(self) -> None:
+        self.clock = self.surroundings.clock
+        self._runner = Runner(
+            self.surroundings, self.judge, self.threads, lambda *late: self.spawn(self._answer_overdue(*late))
+        )
+
+    async def serve(self, record: Record) -> None:
+        """Runs as a task of its own for each record."""
+        arrived, raw = time.perf_counter(), record.value or b""
+        try:
+            call = self.gate.admit(raw, self.clock())
+        except Rejected as rejected:
+            self.reject(record, rejected.reason)
+            return
+        call.record, call.arrived, call.owner = record, arrived, self.ledger.new_owner()
+        call.trace = Trace.start(record, call.id, self.group)
+        try:
+            if call.name == Builtin.RESUME and call.hash and await self._resume(call):
+                return
+            if not call.refusal:
+                call.seat = self.seats.take(call.caller.tenant, call.tool, weight_of(len(raw)))
+                if not call.seat or (
+                    call.seat.queued and not await self.seats.turn(call.seat, self._left(call))
+                ):
+                    call.refusal = outcome_for("busy")
+                    call.refusal.retry_after = 1000
+                elif call.tool.authorize:
+                    call.refusal = await self.policy.authorize(call)
+            await self._see_through(call)
+        except LedgerDown:
+            # Another executor may have run this very write, and there is no way to know.
+            changes = call.tool.write or call.name == Builtin.RESUME
+            self._answer(
+                call, outcome_for("write_no_ledger") if changes else call.refusal or outcome_for("no_ledger")
+            )
+        except Leaving:
+            pass
+        except Exception:
+            log.exception("The executor failed on a call to %s.", call.tool.name)
+            self._answer(call, outcome_for("error" if call.tool.effect == "read" else "write_error"))
+        finally:
+            if call.seat:
+                call.seat.release()
+
+    def reject(self, record: Record, reason: str) -> None:
+        self.outbox.dead_letter(rejection_event(record, reason, self.clock()), record)
+        self.hints.send(record.value or b"", reason)
+        self.observer.rejected(reason)
+
+    async def _see_through(self, call: Call) -> None:
+        """Do as the ledger says, until the call has an answer."""
+        verdict = await self._claim(call)
+        while True:
+            if verdict.kind in ("run", "rerun", "recover"):
+                if time.monotonic() - call.renewed > self.ledger.lease / 2:
+                    # This process stood still. The lease may be another's by now.
+                    verdict = await self._claim(call)
+                else:
+                    verdict = await self._execute(call, verdict)
+            elif verdict.kind == "stored":
+                return
+            elif verdict.kind == "wait":
+                call.terms, call.waived = None, False  # what they rest on may change meanwhile
+                verdict = await self.waits.until_changed(
+                    verdict.detail, lambda: self._claim(call), self._left(call)
+                )
+            elif verdict.kind == "ask":
+                call.refusal = await self.policy.set_terms(call, verdict.detail)
+                verdict = await self._claim(call)
+            elif verdict.seen:
+                await self._answer_from_record(call, verdict.seen)
+                return
+            else:
+                self._answer(call, outcome_for(verdict.kind))
+                return
+
+    async def _claim(self, call: Call) -> Verdict:
+        # A write that starts while Kafka is down could be neither answered nor audited.
+        while call.tool.write and not call.refusal and not await self.publisher.reachable():
+            if self._left(call) <= 0:
+                call.refusal = outcome_for("deadline")
+            await asyncio.sleep(0.1)
+        call.renewed = time.monotonic()
+        return Verdict.read(await self.ledger.claim(call))
+
+    async def _execute(self, call: Call, verdict: Verdict) -> Verdict:
+        call.head = verdict.detail
+        execution = self.running[call.owner] = Execution(self._runner, call)
+        try:
+            doubt = None if verdict.kind == "run" else outcome_for("executor_lost")
+            outcome = doubt if doubt and verdict.kind == "recover" else await execution.run(doubt)
+            return await self._store(call, outcome)
+        finally:
+            del self.running[call.owner]
+            if self.waits:
+                self.waits.wake(call.record_id, *call.locks)
+
+    async def _store(self, call: Call, outcome: Outcome, overdue: bool = False) -> Verdict:
+        if call.tool.write:
+            if outcome.effect == "unknown":
+                outcome = await self.policy.reconcile(call) or outcome
+            if call.original:
+                outcome.approval_id, outcome.approver = call.approval()
+        encoded = outcome.encode()
+        try:
+            verdict = Verdict.read(await self.ledger.finish(call, outcome, encoded, overdue))
+        except LedgerDown:
+            # The caller need not wait for Redis, unless another executor may have run the write again.
+            contested = call.tool.idempotent and outcome.effect == "none"
+            self._answer(call, outcome_for("write_no_ledger") if contested else outcome)
+            if not call.tool.write or overdue:
+                return Verdict("stored")
+            verdict = Verdict.read(await self.ledger.finish(call, outcome, encoded, patient=True))
+        if verdict.kind == "stored":
+            self._answer(call, outcome, encoded)
+        elif verdict.seen:
+            self._answer(call, verdict.seen.outcome())
+            return Verdict("stored")
+        return verdict
+
+    async def _answer_overdue(self, call: Call, outcome: Outcome) -> None:
+        with suppress(LedgerDown):
+            await self._store(call, outcome, overdue=True)
+
+    async def _answer_from_record(self, call: Call, seen: Seen) -> None:
+        outcome = await self.recall.outcome(call, seen)
+        if seen.id != call.record_id:
+            call.subject = call.subject or seen.id.partition(".")[0]
+        elif seen.state == "pending" and call.terms and self.toolbox.on_approval:
+            self.spawn(self._notify(self.toolbox.on_approval, seen))
+        self._answer(call, outcome)
+
+    async def _notify(self, hook: Callable[..., Any], seen: Seen) -> None:
+        try:
+            await self.policy.run_hook(hook, 6 * HOOK_SECONDS, None, approval_request(seen))
+        except Exception:
+            log.exception("The on_approval hook failed. The request waits all the same.")
+
+    async def _resume(self, call: Call) -> bool:
+        """Turn a resume into the write that it names. True if there is none, and it has been answered."""
+        call.subject = call.args.call_id
+        seen = await self.ledger.look(call.caller, call.caller.record_id(call.subject))
+        if request := seen.request:
+            self.gate.recall(call, request["tool"], request, request["arguments"], self.clock())
+            return False
+        if seen.state in ("absent", "running"):
+            outcome = outcome_for("nothing_to_resume")
+            outcome.effect = "unknown"
+        else:
+            seen.replay = "" if seen.id == call.record_id or "why" in seen.head else "stored"
+            outcome = await self.recall.outcome_of_earlier(call, seen)
+        self._answer(call, outcome)
+        return True
+
+    def _answer(self, call: Call, outcome: Outcome, encoded: bytes | None = None) -> None:
+        """Publish the result and its audit event. A late outcome answers a second time."""
+        if call.answered == (outcome.code, outcome.effect):
+            return
+        call.answered = (outcome.code, outcome.effect)
+        caller, partition = call.caller, call.reply_partition
+        sealed = encode_result(caller.envelope, caller.key, call.id, encoded or outcome.encode())
+        headers = call.trace.answer(caller.topic, partition, call.id, outcome)
+        delivery = self.publisher.send(caller.topic, partition, call.id.encode(), sealed, headers)
+        event = call_event(call, outcome, self.clock(), self.surroundings.secrets.redactor)
+        record, call.record = call.record, None
+        self.outbox.add(event, record, delivery)
+        self.observer.answered(call.tool.name, outcome.code, event["duration_us"] / 1e6)
+
+    def _left(self, call: Call) -> float:
+        return call.deadline / 1000 - self.clock()

@@ -1,0 +1,127 @@
+"""The runner: one claimed call's handler, under its deadline."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from toolbus_schemas.codes import Code
+from toolbus_schemas.events import Outcome
+from toolbus_schemas.telemetry import end_span
+
+from .calls import Call
+from .context import Context, Surroundings
+from .judging import Judge
+from .outcomes import outcome_for
+from .seats import Threads
+
+_GRACE_SECONDS = 0.2  # for an interrupted handler to unwind
+
+
+@dataclass
+class Runner:
+    surroundings: Surroundings
+    judge: Judge
+    threads: Threads
+    # Called when an interrupted handler has not returned, so that its caller can be answered meanwhile.
+    on_overdue: Callable[[Call, Outcome], None]
+
+
+class Execution:
+    """It runs in the call's own task, and returns only when the handler really has."""
+
+    __slots__ = ("_context", "_overdue", "_runner", "_stopped", "_task", "call", "cancelled")
+
+    def __init__(self, runner: Runner, call: Call) -> None:
+        self._runner, self.call = runner, call
+        self._task: Any = asyncio.current_task()
+        self._context: Context | None = None
+        self._overdue: asyncio.TimerHandle | None = None
+        self._stopped = ""
+        self.cancelled = False
+
+    async def run(self, doubt: Outcome | None) -> Outcome:
+        """`doubt` is the outcome of an earlier attempt that may have happened."""
+        tool = self.call.tool
+        if self._time_left() <= 0:
+            return doubt or outcome_for("deadline")
+        outcome = await self._attempt()
+        if tool.write:
+            again = tool.idempotent and outcome.effect == "unknown"
+        else:
+            again = tool.effect == "read" and outcome.code in (Code.TIMEOUT, Code.RETRYABLE)
+        if again and not self.cancelled and self._time_left() > outcome.retry_after / 1000 + 0.005:
+            doubt = outcome if tool.write else None
+            await asyncio.sleep(min(outcome.retry_after / 1000, tool.timeout))
+            if not self.cancelled:
+                outcome = await self._attempt()
+        # A later error says nothing about the earlier attempt.
+        return doubt if doubt and outcome.effect != "applied" else outcome
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self._stop("stopped")
+
+    def _time_left(self) -> float:
+        return self.call.deadline / 1000 - self._runner.surroundings.clock()
+
+    async def _attempt(self) -> Outcome:
+        call = self.call
+        if call.trace.span is None:
+            return await self._handle()
+        with call.trace.executing(call.name, call.id) as span:
+            outcome = await self._handle()
+            end_span(span, outcome.code, outcome.effect)
+        return outcome
+
+    async def _handle(self) -> Outcome:
+        runner, call, tool = self._runner, self.call, self.call.tool
+        seconds = min(tool.timeout, self._time_left())
+        self._stopped = ""
+        context = self._context = Context(call, runner.surroundings, seconds)
+        timer = self._task.get_loop().call_later(seconds, self._stop, "timeout")
+        try:
+            value = await (self._in_thread(context) if tool.plain else tool.handler(context, call.args))
+        except BaseException as error:
+            if isinstance(error, GeneratorExit) or runner.surroundings.closing:
+                raise
+            return runner.judge.raised(tool, error, self._stopped)
+        finally:
+            self._context = None
+            timer.cancel()
+            if self._overdue:
+                self._overdue.cancel()
+            while self._task.cancelling() and not runner.surroundings.closing:
+                self._task.uncancel()
+        return runner.judge.returned(tool, value)
+
+    async def _in_thread(self, context: Context) -> Any:
+        call = self.call
+        future = self._runner.threads.run(call.seat, call.tool.handler, context, call.args)
+        if not call.tool.write:
+            value = await future
+        else:
+            try:
+                value = await asyncio.shield(future)
+            except asyncio.CancelledError:
+                if self._runner.surroundings.closing:
+                    raise
+                # A thread cannot be interrupted, so the write keeps its lease and locks until it returns.
+                value = await future
+        return await value if inspect.isawaitable(value) else value
+
+    def _stop(self, cause: str) -> None:
+        if self._context is None or self._stopped:
+            return
+        self._stopped, self._context.cancelled = cause, True
+        self._task.cancel()
+        tool = self.call.tool
+        # An idempotent write can still end well, by returning late or by running again.
+        grace = max(self._time_left(), 0) if tool.idempotent and cause == "timeout" else 0
+        outcome = outcome_for(f"write_{cause}" if tool.write else cause)
+        self._overdue = self._task.get_loop().call_later(
+            grace + _GRACE_SECONDS, self._runner.on_overdue, self.call, outcome
+        )

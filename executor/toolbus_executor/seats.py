@@ -1,0 +1,187 @@
+"""Fairness within one executor: no tenant and no tool can take all its room, or all its threads."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any
+
+from toolbus_schemas.settings import ExecutorSettings
+
+from .tools import Tool
+
+# Calls that may hold a thread: of one tenant on one tool, of one tenant, on one tool, and in all.
+_THREADS_PER_LANE, _THREADS_PER_TENANT, _THREADS_PER_TOOL, _THREADS = 128, 192, 256, 768
+_UNIT_BYTES = 8192
+
+
+def weight_of(size: int) -> int:
+    """How many calls a record of this size counts as."""
+    return 1 + size // _UNIT_BYTES
+
+
+class _Gauge:
+    __slots__ = ("limit", "used")
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.used = limit, 0
+
+
+class _Lane:
+    """One tenant's calls to one tool."""
+
+    __slots__ = ("running", "tenant", "tool", "waiting")
+
+    def __init__(self, tenant: _Gauge, tool: _Gauge, running: list[_Gauge]) -> None:
+        self.tenant, self.tool, self.running = tenant, tool, running
+        self.waiting: deque[tuple[Seat, asyncio.Future[None]]] = deque()
+
+    def has_room(self) -> bool:
+        return all(gauge.used < gauge.limit for gauge in self.running)
+
+
+class Seat:
+    """A call's place. It is given back when the call and all its threads are done with it."""
+
+    __slots__ = ("holders", "lane", "queued", "seats", "weight")
+
+    def __init__(self, seats: Seats, lane: _Lane, weight: int) -> None:
+        self.seats, self.lane, self.weight = seats, lane, weight
+        self.holders = 1
+        self.queued = bool(lane.running)
+        lane.tenant.used += weight
+        lane.tool.used += weight
+
+    def release(self) -> None:
+        self.holders -= 1
+        if self.holders:
+            return
+        lane = self.lane
+        lane.tenant.used -= self.weight
+        lane.tool.used -= self.weight
+        if lane.running and not self.queued:
+            for gauge in lane.running:
+                gauge.used -= 1
+            self.seats.start_waiting()
+
+    def start(self) -> None:
+        self.queued = False
+        for gauge in self.lane.running:
+            gauge.used += 1
+
+
+class Seats:
+    def __init__(self, settings: ExecutorSettings) -> None:
+        self._settings = settings
+        self._lanes: dict[tuple[str, str], _Lane] = {}
+        self._gauges: dict[tuple[str, str], _Gauge] = {}
+        self._queues: dict[_Lane, None] = {}  # lanes with waiting calls, next in turn first
+
+    def take(self, tenant: str, tool: Tool, weight: int) -> Seat | None:
+        """A seat, unless the tenant or the tool has its share already. If it is `queued`, await `turn`."""
+        lane = self._lanes.get((tenant, tool.name)) or self._new_lane(tenant, tool)
+        if lane.tenant.used >= lane.tenant.limit or lane.tool.used >= lane.tool.limit:
+            return None
+        # Each tenant leaves as much of the tool free as it holds itself, so the next one always finds room.
+        if lane.running and len(lane.waiting) >= lane.tool.limit - lane.tool.used:
+            return None
+        seat = Seat(self, lane, weight)
+        if seat.queued and not lane.waiting and lane.has_room():
+            seat.start()
+        return seat
+
+    async def turn(self, seat: Seat, seconds: float) -> bool:
+        """Whether the call's turn came in time."""
+        lane = seat.lane
+        entry = (seat, asyncio.get_running_loop().create_future())
+        lane.waiting.append(entry)
+        self._queues.setdefault(lane)
+        try:
+            await asyncio.wait([entry[1]], timeout=min(seconds, self._settings.queue_seconds))
+        finally:
+            if seat.queued:
+                lane.waiting.remove(entry)
+        return not seat.queued
+
+    def start_waiting(self) -> None:
+        for lane in list(self._queues):
+            if lane.waiting and not lane.has_room():
+                continue
+            del self._queues[lane]
+            if lane.waiting:
+                seat, turn = lane.waiting.popleft()
+                seat.start()
+                turn.set_result(None)
+            if lane.waiting:
+                self._queues[lane] = None
+
+    def forget_idle(self) -> None:
+        """Tenants come and go, so their gauges must too."""
+        self._lanes = {key: lane for key, lane in self._lanes.items() if lane.tenant.used}
+        busy = {tenant for tenant, _ in self._lanes}
+        self._gauges = {key: g for key, g in self._gauges.items() if key[1] in busy or "tenant" not in key[0]}
+
+    def _new_lane(self, tenant: str, tool: Tool) -> _Lane:
+        def gauge(kind: str, name: str, limit: int) -> _Gauge:
+            return self._gauges.setdefault((kind, name), _Gauge(limit))
+
+        running = [gauge("concurrency", tool.name, tool.concurrency)] if tool.concurrency else []
+        if tool.threaded:
+            running += [
+                _Gauge(_THREADS_PER_LANE),
+                gauge("tenant threads", tenant, _THREADS_PER_TENANT),
+                gauge("tool threads", tool.name, _THREADS_PER_TOOL),
+                gauge("threads", "", _THREADS),
+            ]
+        lane = self._lanes[tenant, tool.name] = _Lane(
+            gauge("tenant", tenant, self._settings.tenant_calls),
+            gauge("tool", tool.name, self._settings.tool_calls),
+            running,
+        )
+        return lane
+
+
+class Threads:
+    """Where plain functions run. Seats bound their number: a thread that hangs keeps its call's seat."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(4 * _THREADS, thread_name_prefix="toolbus")
+        self._loop = asyncio.get_running_loop()
+
+    def run(self, seat: Seat | None, function: Callable[..., Any], *given: Any) -> asyncio.Future[Any]:
+        """Cancelling the future leaves the thread running."""
+        future = self._loop.create_future()
+        context = copy_context()
+
+        def deliver(value: Any, error: BaseException | None) -> None:
+            if seat:
+                seat.release()
+            if future.done():
+                return
+            if error is None:
+                future.set_result(value)
+            else:
+                # A future refuses StopIteration, and SystemExit would end the event loop.
+                ordinary = isinstance(error, Exception) and not isinstance(error, StopIteration)
+                future.set_exception(error if ordinary else RuntimeError(f"it raised {error!r}"))
+
+        def work() -> None:
+            value = error = None
+            try:
+                value = context.run(function, *given)
+            except BaseException as raised:
+                error = raised
+            with suppress(RuntimeError):  # the loop is closed
+                self._loop.call_soon_threadsafe(deliver, value, error)
+
+        if seat:
+            seat.holders += 1
+        self._pool.submit(work)
+        return future
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False)

@@ -1,0 +1,134 @@
+"""The toolbox: the tools that one fleet serves, and the policy that holds for all of them."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar, Unpack, get_type_hints
+
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
+
+from toolbus_schemas.approvals import ApprovalRequest
+from toolbus_schemas.catalog import BUILTIN_PREFIX
+
+from .arguments import Arguments
+from .options import Approval, Rate, error_code, rates
+from .tools import Tool, ToolOptions, checked
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+Lifespan = Callable[[], AbstractAsyncContextManager[Any] | AsyncIterator[Any]]
+ANY_JSON: TypeAdapter[Any] = TypeAdapter(Any)
+
+
+class Toolbox:
+    """Tools are registered with `tool` or `add`.
+
+    lifespan: an async context manager, entered once for each executor; what it yields is `ctx.state`.
+    errors: exception types that handlers may raise, and the code that each stands for.
+    rate: limits on all tools together.
+    untrusted_approval: who approves a write of an untrusted session, if its tool has no approval of its own.
+    on_approval: called with each new approval request, say to notify a chat.
+    """
+
+    def __init__(
+        self,
+        *,
+        lifespan: Lifespan | None = None,
+        errors: Mapping[type[Exception], str] | None = None,
+        rate: Rate | Sequence[Rate] = (),
+        untrusted_approval: Approval | None = None,
+        on_approval: Callable[[ApprovalRequest], Any] | None = None,
+    ) -> None:
+        self.tools: dict[str, Tool] = {}
+        self.errors = {kind: error_code(code) for kind, code in (errors or {}).items()}
+        self.rate = rates(rate)
+        self.untrusted_approval = untrusted_approval or Approval(roles=[])
+        self.on_approval = on_approval
+        self._lifespan = lifespan
+
+    def tool(
+        self, *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
+    ) -> Callable[[Handler], Handler]:
+        """Register `handler(ctx, args)`. `args` is a pydantic model, and the model reads the docstring."""
+
+        def register(handler: Handler) -> Handler:
+            tool_name = name or handler.__name__
+            text = description or inspect.getdoc(handler) or ""
+            self._register(
+                tool_name, text, handler, lambda: Arguments.from_model(_model_of(handler)), options
+            )
+            return handler
+
+        return register
+
+    def add(
+        self,
+        name: str,
+        *,
+        description: str,
+        schema: Mapping[str, Any],
+        handler: Callable[[Any, dict[str, Any]], Any],
+        **options: Unpack[ToolOptions],
+    ) -> None:
+        """Register a tool from a JSON Schema. The handler's `args` is a dict."""
+        self._register(name, description, handler, lambda: Arguments.from_schema(dict(schema)), options)
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[Any]:
+        """Enter the lifespan, and give its state."""
+        async with AsyncExitStack() as stack:
+            lifespan: Any = self._lifespan
+            if inspect.isasyncgenfunction(lifespan):
+                lifespan = asynccontextmanager(lifespan)
+            yield await stack.enter_async_context(lifespan()) if lifespan else None
+
+    def _register(
+        self,
+        name: str,
+        description: str,
+        handler: Callable[..., Any],
+        make_arguments: Callable[[], Arguments],
+        options: ToolOptions,
+    ) -> None:
+        try:
+            if name in self.tools or name.startswith(BUILTIN_PREFIX):
+                raise ValueError("That name is taken.")
+            try:
+                inspect.signature(handler).bind("ctx", "args")
+            except TypeError:
+                raise ValueError("A handler takes (ctx, args).") from None
+            arguments = make_arguments()
+            returns = _hint(handler, "return")
+            self.tools[name] = Tool(
+                name=name,
+                description=description,
+                handler=handler,
+                arguments=arguments,
+                returns=ANY_JSON if returns is Any else TypeAdapter(returns),
+                fleet_rate=self.rate,
+                **checked(name, arguments, options),
+            )
+        except (ValueError, PydanticUserError) as error:
+            raise ValueError(f"Cannot register the tool {name!r}. {error}") from None
+
+
+def _hint(handler: Callable[..., Any], name: str) -> Any:
+    """One resolved annotation. The others, such as ctx's, may name what exists only for type checkers."""
+    signature = inspect.signature(handler)
+    written = signature.return_annotation if name == "return" else signature.parameters[name].annotation
+    if written is inspect.Signature.empty:
+        return Any
+    holder = type("Hint", (), {"__annotations__": {name: written}})
+    try:
+        scope = getattr(inspect.unwrap(handler), "__globals__", {})
+        return get_type_hints(holder, scope, {}, include_extras=True)[name]
+    except NameError as error:
+        raise ValueError(f"Its annotations must be defined at module level: {error}.") from None
+
+
+def _model_of(handler: Callable[..., Any]) -> type[BaseModel]:
+    model = _hint(handler, list(inspect.signature(handler).parameters)[1])
+    if not (isinstance(model, type) and issubclass(model, BaseModel)):
+        raise ValueError("Annotate its second parameter with a pydantic model.")
+    return model

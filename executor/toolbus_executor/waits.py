@@ -1,0 +1,67 @@
+"""Calls that wait for a lock or for another call. One asks the ledger at a time, and the rest line up."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+
+from .ledger import Verdict
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
+
+
+class Leaving(Exception):
+    """This executor has left its group, so whoever has the partition now will answer the call."""
+
+
+class _Line:
+    def __init__(self) -> None:
+        self.front = asyncio.Lock()
+        self.woken = asyncio.Event()
+        self.length = 0
+
+
+class Waits:
+    def __init__(self) -> None:
+        self.leaving = False
+        self._lines: dict[str, _Line] = {}
+
+    async def until_changed(self, on: str, ask: Callable[[], Awaitable[Verdict]], seconds: float) -> Verdict:
+        """Ask until the verdict is no longer to wait for `on`. After `seconds` in line, ask out of turn."""
+        async with self._in_line(on, seconds) as line:
+            pause = _FIRST_PAUSE
+            while True:
+                if self.leaving:
+                    raise Leaving
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await line.woken.wait()
+                line.woken.clear()
+                verdict = await ask()
+                if verdict.kind != "wait" or verdict.detail != on:
+                    return verdict
+                pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def wake(self, *names: str) -> None:
+        for name in names:
+            if line := self._lines.get(name):
+                line.woken.set()
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    @asynccontextmanager
+    async def _in_line(self, on: str, seconds: float) -> AsyncIterator[_Line]:
+        line = self._lines.setdefault(on, _Line())
+        line.length += 1
+        in_front = False
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(seconds, 0)):
+                    in_front = await line.front.acquire()
+            yield line
+        finally:
+            if in_front:
+                line.front.release()
+            line.length -= 1
+            if not line.length:
+                del self._lines[on]

@@ -1,0 +1,234 @@
+"""The worker: one executor's life, from its checks at start to its drain."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from toolbus_schemas import topics
+from toolbus_schemas.bus import Bus, Record
+from toolbus_schemas.keys import KeyFile, Keys
+from toolbus_schemas.settings import ExecutorSettings, SettingsError
+
+from .builtin import builtin_tools
+from .context import Surroundings
+from .gate import Gate
+from .hints import Hints
+from .judging import Judge
+from .ledger import Ledger, LedgerDown
+from .ledger.store import Store
+from .observer import Observer
+from .outbox import Outbox
+from .pipeline import Pipeline
+from .policy import Policy
+from .recall import Recall
+from .seats import Seats, Threads, weight_of
+from .secrets import Secrets
+from .stalls import StallWatch
+from .toolbox import Toolbox
+from .tools import Tool
+from .upkeep import Upkeep
+
+log = logging.getLogger("toolbus")
+
+# Small slices keep calls from travelling as one convoy, with each end waiting for the other.
+_SLICE = 64
+_QUICK_DRAIN_SECONDS = 1
+_FLUSH_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Status:
+    ready: bool  # it takes calls, and Redis answers
+    stuck: bool  # only a restart will help
+    in_flight: int
+    lag: int
+    unknown_outcomes: int
+    waiting_approvals: int
+
+
+class Worker:
+    """`async with` starts it, and drains it. `serve` takes calls until `stop` is called."""
+
+    def __init__(
+        self,
+        toolbox: Toolbox,
+        settings: ExecutorSettings,
+        keys: KeyFile | Keys,
+        bus: Bus,
+        store: Store,
+        secrets: Secrets,
+        observer: Observer | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._toolbox, self._settings, self._keys, self._bus, self._store = (
+            toolbox,
+            settings,
+            keys,
+            bus,
+            store,
+        )
+        self._secrets, self._observer, self._clock = secrets, observer or Observer(), clock
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._load = 0  # the weight of the records that are not finished
+        self._serving = self._stopping = False
+
+    async def __aenter__(self) -> Worker:
+        if missing := self._secrets.missing():
+            raise SettingsError(
+                f"Tools declare secrets that have no value: {', '.join(missing)}. "
+                "Set TOOLBUS_SECRET_<NAME>, or put a file of that name in TOOLBUS_TOOL_SECRETS_DIR."
+            )
+        async with AsyncExitStack() as stack:
+            await self._assemble(stack)
+            try:
+                # Before any call is taken: this begins the ledger's epoch, and lists this executor's tools.
+                await self._upkeep.tick()
+            except LedgerDown:
+                raise SettingsError(
+                    "The Redis of TOOLBUS_REDIS does not run the ledger; see the log."
+                ) from None
+            stack.callback(asyncio.create_task(self._upkeep.run()).cancel)
+            fleet = self._settings.fleet
+            self._group = await self._bus.group(topics.calls(fleet), topics.executor_group(fleet))
+            stack.push_async_callback(self._drain)
+            self._stack = stack.pop_all()
+        self._serving = True
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def serve(self) -> None:
+        pipeline, loop = self.pipeline, asyncio.get_running_loop()
+        while not self._stopping:
+            if pipeline.outbox.failure:
+                raise pipeline.outbox.failure
+            if self._load >= self._settings.max_calls:
+                await self._group.fetch(0)
+                continue
+            if pipeline.ledger.congested():
+                # Calls wait in Kafka rather than here, where they would use up their tenant's share.
+                await (self._group.fetch(0) if pipeline.ledger.failing() else asyncio.sleep(0.001))
+                continue
+            for record in await self._group.fetch(min(_SLICE, self._settings.max_calls - self._load)):
+                self._load += weight_of(len(record.value or b""))
+                task = loop.create_task(pipeline.serve(record))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+            await asyncio.sleep(0)
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def status(self) -> Status:
+        if not self._serving:
+            return Status(False, False, len(self._tasks), 0, 0, 0)
+        return Status(
+            ready=not self._stopping and not self.pipeline.ledger.failing(),
+            stuck=not self._stopping and self._group.stuck(),
+            in_flight=len(self._tasks),
+            lag=self._group.lag(),
+            unknown_outcomes=self._upkeep.unknown_outcomes,
+            waiting_approvals=self._upkeep.waiting_approvals,
+        )
+
+    async def _assemble(self, stack: AsyncExitStack) -> None:
+        toolbox, settings, clock, fleet = self._toolbox, self._settings, self._clock, self._settings.fleet
+        surroundings = Surroundings(await stack.enter_async_context(toolbox.opened()), self._secrets, clock)
+        stack.push_async_callback(surroundings.close)
+        threads = Threads()
+        stack.callback(threads.close)
+        ledger = Ledger(self._store, fleet, settings.lease_seconds, clock, self._observer.ledger_answered)
+        stack.push_async_callback(ledger.close)
+        publisher = await self._bus.publisher()
+        stack.push_async_callback(publisher.close)
+        await publisher.partitions(topics.dead(fleet))
+        audit_partitions = await publisher.partitions(topics.audit(fleet))
+        outbox = Outbox(publisher, fleet, self._keys, clock, audit_partitions, self._finish)
+        stack.callback(outbox.close)
+
+        tools = dict(toolbox.tools)
+        watch = StallWatch(_handler_code(tools))
+        watch.start()
+        stack.callback(watch.stop)
+        gate = Gate(tools, self._keys, fleet, surroundings)
+        judge = Judge(toolbox.errors, self._secrets.redactor)
+        policy = Policy(toolbox, surroundings, judge, threads)
+        self.pipeline = Pipeline(
+            toolbox=toolbox,
+            surroundings=surroundings,
+            gate=gate,
+            seats=Seats(settings),
+            policy=policy,
+            ledger=ledger,
+            judge=judge,
+            threads=threads,
+            recall=Recall(gate, policy, ledger, outbox, clock),
+            publisher=publisher,
+            outbox=outbox,
+            hints=Hints(publisher, fleet),
+            observer=self._observer,
+            group=topics.executor_group(fleet),
+            spawn=self._spawn,
+        )
+        tools |= builtin_tools(self.pipeline)
+        self._upkeep = Upkeep(self.pipeline, settings.kafka_session_seconds)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _finish(self, record: Record) -> None:
+        self._load -= weight_of(len(record.value or b""))
+        self._group.finish(record)
+
+    async def _drain(self) -> None:
+        """Hand the partitions over at once, then let running calls end: none becomes unknown."""
+        self._stopping = True
+        limit = self._settings.drain_seconds
+        await self._settle(_QUICK_DRAIN_SECONDS if limit is None else min(limit, _QUICK_DRAIN_SECONDS))
+        self._serving = False
+        await self._group.close()
+        self.pipeline.waits.leaving = True
+        with suppress(LedgerDown):
+            await self._upkeep.tick()
+        if self.pipeline.running:
+            log.info("Waiting for %d running calls.", len(self.pipeline.running))
+        if limit is None:
+            deadlines = [execution.call.deadline / 1000 for execution in self.pipeline.running.values()]
+            limit = max(max(deadlines, default=0) - self._clock(), 0) + 2 * _FLUSH_SECONDS
+        await self._settle(limit)
+        if self._tasks:
+            log.warning("Abandoning %d calls. Another executor takes them over.", len(self._tasks))
+            self.pipeline.surroundings.closing = True
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks, timeout=1)
+
+    async def _settle(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._tasks:
+                    await asyncio.wait(self._tasks)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                await self.pipeline.outbox.flushed()
+
+
+def declared_secrets(toolbox: Toolbox, settings: ExecutorSettings) -> Secrets:
+    return Secrets(
+        {name for tool in toolbox.tools.values() for name in tool.secrets}, settings.tool_secrets_dir
+    )
+
+
+def _handler_code(tools: dict[str, Tool]) -> dict[Any, str]:
+    functions = {name: inspect.unwrap(tool.handler) for name, tool in tools.items()}
+    return {function.__code__: name for name, function in functions.items() if hasattr(function, "__code__")}
