@@ -1,0 +1,118 @@
+"""What the client knows of the fleet's tools."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from toolbus import providers
+from toolbus.results import Refused
+from toolbus.sessions import Session
+from toolbus_schemas.catalog import Builtin, ToolInfo
+
+from .requests import ask, value_of
+from .transport import Transport
+
+_FRESH_SECONDS = 1  # for a listing, so that a switch shows within two
+_RELEARN_SECONDS = 30  # for a call, which needs only a tool's effect and timeout
+_LEARN_SECONDS = 2
+_MOST_VIEWS = 256
+
+
+@dataclass
+class Catalog:
+    digest: str
+    tools: list[ToolInfo]
+    _exported: dict[str, bytes] = field(default_factory=dict)
+
+    def definitions(self, format: str) -> list[dict[str, Any]]:
+        if format not in self._exported:
+            self._exported[format] = orjson.dumps(providers.definitions(format, self.tools))
+        # A copy each time, since callers add to it, say a cache marker.
+        copy: list[dict[str, Any]] = orjson.loads(self._exported[format])
+        return copy
+
+
+@dataclass
+class _View:
+    """The catalog as sessions with the same roles and tool list see it."""
+
+    catalog: Catalog | None = None
+    asked_at: float = -1e9
+    asker: Session | None = None
+    loading: asyncio.Task[Catalog] | None = None
+
+
+class Catalogs:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._views: dict[Hashable, _View] = {}
+        # Every tool seen so far, by its name and by its name for providers.
+        self.known: dict[str, ToolInfo] = {}
+        self.stale_at = 0.0
+
+    async def of(self, session: Session) -> Catalog:
+        """Raises `Refused`."""
+        view = self._view(session)
+        loading = self._load(view, session, _FRESH_SECONDS)
+        asker = view.asker
+        try:
+            return await asyncio.shield(loading)
+        except Refused:
+            # Another session's trouble, such as having expired, says nothing about this one.
+            return await (loading if asker is session else self._fetch(view, session))
+
+    async def learn(self, session: Session, seconds: float) -> None:
+        """Wait briefly for the session's tools. A call can be sent without knowing its tool."""
+        view = self._view(session)
+        loading = self._load(view, session, _RELEARN_SECONDS / 6)
+        patience = min(seconds, view.asked_at + _LEARN_SECONDS - self._transport.clock())
+        if patience > 0 and not loading.done():
+            await asyncio.wait([loading], timeout=patience)
+
+    def refresh(self, session: Session) -> None:
+        self.stale_at = self._transport.clock() + _RELEARN_SECONDS
+        self._load(self._view(session), session, _RELEARN_SECONDS)
+
+    def _view(self, session: Session) -> _View:
+        key = (session.roles, session._claims.tools, session.kind)
+        view = self._views[key] = self._views.pop(key, _View())
+        if len(self._views) > _MOST_VIEWS:
+            del self._views[next(iter(self._views))]
+        return view
+
+    def _load(self, view: _View, session: Session, max_age: float) -> asyncio.Task[Catalog]:
+        now = self._transport.clock()
+        loading = view.loading
+        if loading is None or now - view.asked_at > max_age or (loading.done() and view.catalog is None):
+            view.asked_at, view.asker = now, session
+            loading = view.loading = asyncio.create_task(self._fetch(view, session))
+            loading.add_done_callback(
+                lambda task: task.cancelled() or task.exception()
+            )  # seen, if nobody waits
+        return loading
+
+    async def _fetch(self, view: _View, session: Session) -> Catalog:
+        held = view.catalog
+        catalog = Catalog("", [])
+        while True:
+            arguments = {"known": held.digest if held else "", "start": len(catalog.tools)}
+            page = value_of(await ask(self._transport, session, Builtin.TOOLS, arguments))
+            if held and page["digest"] == held.digest:
+                return held
+            if catalog.tools and page["digest"] != catalog.digest:
+                catalog = Catalog("", [])  # it changed between pages
+                continue
+            catalog.digest = page["digest"]
+            catalog.tools += [ToolInfo(**tool) for tool in page["tools"]]
+            if len(catalog.tools) >= page["count"]:
+                break
+        view.catalog = catalog
+        self.stale_at = self._transport.clock() + _RELEARN_SECONDS
+        self.known |= {providers.portable_name(tool.name): tool for tool in catalog.tools}
+        self.known |= {tool.name: tool for tool in catalog.tools}
+        return catalog

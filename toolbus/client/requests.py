@@ -1,0 +1,107 @@
+"""Putting a call together, and making built-in calls."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+
+from toolbus.results import Refused, Result
+from toolbus.sessions import Session
+from toolbus_schemas.catalog import Builtin
+from toolbus_schemas.events import MAX_ARGUMENT_BYTES, CallBody
+from toolbus_schemas.ids import MAX_DEADLINE_SECONDS, MAX_ID_CHARS, new_call_id
+
+from .transport import Flight, Transport
+
+Arguments = Mapping[str, Any] | str | bytes | None
+
+BUILTIN_SECONDS = 30
+_TOO_DEEP = b'{"":' * 40 + b"0" + b"}" * 40
+
+
+def encode_arguments(arguments: Arguments) -> bytes:
+    """Nothing is repaired or refused here: the executor does that, and audits it."""
+    if isinstance(arguments, str):
+        raw = arguments[: MAX_ARGUMENT_BYTES + 1].encode("utf-8", "backslashreplace")
+    elif isinstance(arguments, bytes):
+        raw = arguments
+    else:
+        try:
+            raw = to_json(dict(arguments) if isinstance(arguments, Mapping) else arguments)
+        except PydanticSerializationError:
+            raw = _encode_awkward(arguments)
+    return raw[: MAX_ARGUMENT_BYTES + 1]  # one byte over the limit is enough to be refused
+
+
+def _encode_awkward(arguments: object) -> bytes:
+    """Half a surrogate pair or endless nesting, which a model can write and the fast encoder cannot."""
+    try:
+        return json.dumps(arguments, default=to_jsonable_python).encode()
+    except RecursionError:
+        return _TOO_DEEP
+
+
+def check_id(what: str, value: str) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_CHARS:
+        raise ValueError(f"{what} must be a string of 1 to {MAX_ID_CHARS} characters.")
+    return value
+
+
+def new_flight(
+    transport: Transport,
+    run_id: str,
+    tool: str,
+    arguments: bytes,
+    seconds: float,
+    reads: bool,
+    step: str = "",
+    key: str = "0",
+    host_key: bool = False,
+    keep: bool = False,
+) -> Flight:
+    if not 0 < seconds <= MAX_DEADLINE_SECONDS:
+        raise ValueError(f"timeout must be above 0 and at most {MAX_DEADLINE_SECONDS} seconds.")
+    now = int(transport.clock() * 1000)
+    deadline = now + int(seconds * 1000)
+    body: CallBody = {
+        "sent_at": now,
+        "deadline": deadline,
+        "step": step,
+        "idempotency_key": key,
+        "host_key": host_key,
+        "keep": keep,
+        "arguments": arguments,
+    }
+    return Flight(new_call_id(now, deadline), run_id, tool, body, reads, transport.loop.create_future())
+
+
+async def ask(
+    transport: Transport,
+    session: Session,
+    name: Builtin,
+    arguments: Mapping[str, Any],
+    *,
+    run_id: str = "-",
+    seconds: float = BUILTIN_SECONDS,
+    reads: bool = True,
+) -> Result:
+    flight = new_flight(transport, run_id, name.value, encode_arguments(arguments), seconds, reads)
+    transport.send(flight, session)
+    return Result(flight.call_id, await flight.outcome)
+
+
+def value_of(result: Result) -> Any:
+    if not result.ok:
+        raise Refused(result)
+    return result.value
+
+
+async def list_all(transport: Transport, session: Session, name: Builtin) -> list[dict[str, Any]]:
+    items: list[dict[str, Any]] = []
+    cursor = ""
+    while True:
+        page = value_of(await ask(transport, session, name, {"cursor": cursor}))
+        items += page["items"]
+        if not (cursor := page["cursor"]):
+            return items

@@ -1,0 +1,299 @@
+"""A run: the agent loop for one user request."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import logging
+import math
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+from toolbus import providers
+from toolbus.results import Result, Round
+from toolbus.sessions import Session
+from toolbus_schemas.catalog import BUILTIN_PREFIX, Builtin, ToolInfo
+from toolbus_schemas.codes import Code
+from toolbus_schemas.events import Outcome
+from toolbus_schemas.ids import CALL_ID, MAX_DEADLINE_SECONDS, MAX_ID_CHARS
+from toolbus_schemas.text import visible
+
+from .catalogs import Catalogs
+from .requests import Arguments, ask, check_id, encode_arguments, new_flight
+from .rounds import Occurrences, RoundOrder
+from .transport import Flight, Transport
+
+log = logging.getLogger("toolbus")
+
+Refresh = Callable[[], Awaitable[Session] | Session]
+
+_USUAL_TOOL_SECONDS = 30
+_SPARE_SECONDS = 15  # enough for another executor to take over from one that died
+_RENEW_SECONDS = 60
+_POLL_SECONDS = 15
+
+
+def _default_seconds(tool_seconds: float) -> float:
+    """Time for two attempts."""
+    return min(2 * tool_seconds + _SPARE_SECONDS, MAX_DEADLINE_SECONDS)
+
+
+class Run:
+    def __init__(
+        self, transport: Transport, catalogs: Catalogs, session: Session, run_id: str, refresh: Refresh | None
+    ) -> None:
+        self.id, self.session = run_id, session
+        self._transport, self._catalogs, self._refresh = transport, catalogs, refresh
+        self._rounds: dict[str, tuple[RoundOrder, Occurrences]] = {}
+        self._queued: set[asyncio.Task[None]] = set()
+        # Calls that have to wait for a new envelope or the catalog go on in the order they came.
+        self._line = asyncio.Lock()
+        self._in_line = 0
+
+    async def call(
+        self,
+        tool: str,
+        arguments: Arguments = None,
+        *,
+        step: str | None = None,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
+        wait: float | None = None,
+    ) -> Result:
+        """Call a tool with a dict or JSON text.
+
+        step: the round that the call belongs to. Without one, it is a round of its own.
+        idempotency_key: the host's own key for a write, good for 24 hours.
+        timeout: seconds until the deadline. By default, twice the tool's timeout and 15 s.
+        wait: give PENDING after this many seconds, and let the call go on.
+        """
+        if self._in_line or self._refresh or tool not in self._catalogs.known:
+            await self._prepare([tool], timeout, wait)
+        occurrences = None if step is None else self._round(step)[1]
+        flight = self._launch(tool, arguments, step, occurrences, idempotency_key, timeout, wait)
+        if step is None and wait is None:
+            result = Result(flight.call_id, await flight.outcome)
+            return (
+                result if result.reason != "approved" else await self.resume(flight.call_id, timeout=timeout)
+            )
+        return (await self._collect([flight], timeout, wait))[0]
+
+    async def dispatch(
+        self,
+        response: Any,
+        *,
+        step: str | None = None,
+        timeout: float | None = None,
+        wait: float | None = None,
+    ) -> Round:
+        """Run the calls in a provider's response. Give a `step` to make dispatching it again harmless."""
+        proposal = providers.read_response(response)
+        step = os.urandom(8).hex() if step is None else step
+        await self._prepare([call.name for call in proposal.calls], timeout, wait)
+        occurrences = Occurrences()
+        flights = [
+            self._launch(call.name, call.arguments, step, occurrences, None, timeout, wait)
+            for call in proposal.calls
+        ]
+        results = await self._collect(flights, timeout, wait)
+        return Round(step, results, proposal.messages(results))
+
+    async def tools(self, format: str) -> list[dict[str, Any]]:
+        """What this session may call, for openai, openai-responses, anthropic, gemini or bedrock."""
+        return (await self._catalogs.of(await self._fresh_session())).definitions(format)
+
+    async def catalog(self) -> list[ToolInfo]:
+        """What this session may call, with each tool's full schema and effect."""
+        return list((await self._catalogs.of(await self._fresh_session())).tools)
+
+    async def result(self, call_id: str, *, wait: float | None = None) -> Result:
+        """What became of a call of this session. It waits for one that is running, or `wait` seconds."""
+        return await self._await_outcome(call_id, math.inf if wait is None else wait, decision=False)
+
+    async def cancel(self, call_id: str) -> Result:
+        """Stop a call or withdraw its approval request. The result says what became of the call."""
+        return await self._ask_after(Builtin.CANCEL, call_id, {})
+
+    async def resume(self, call_id: str, *, wait: float = 0, timeout: float | None = None) -> Result:
+        """Run a call once it is approved. `wait` is how many seconds to wait for the decision."""
+        _check_call_id(call_id)
+        if wait:
+            await self._await_outcome(call_id, wait, decision=True)
+        await self._fresh_session()
+        if timeout is None:
+            await self._catalogs.learn(self.session, math.inf)
+            writes = (tool.timeout for tool in self._catalogs.known.values() if tool.effect != "read")
+            timeout = _default_seconds(max(writes, default=_USUAL_TOOL_SECONDS))
+        arguments = {"call_id": call_id}
+        result = await ask(
+            self._transport,
+            self.session,
+            Builtin.RESUME,
+            arguments,
+            run_id=self.id,
+            seconds=timeout,
+            reads=False,
+        )
+        result.call_id = call_id
+        return result
+
+    def _launch(
+        self,
+        name: str,
+        arguments: Arguments,
+        step: str | None,
+        occurrences: Occurrences | None,
+        host_key: str | None,
+        timeout: float | None,
+        wait: float | None,
+    ) -> Flight:
+        transport, tool = self._transport, self._catalogs.known.get(name)
+        if tool is None:
+            # A model must not reach a built-in call by naming it.
+            name = visible(f"?{name}" if name.startswith(BUILTIN_PREFIX) else name, MAX_ID_CHARS)
+        else:
+            name = tool.name
+            if transport.clock() > self._catalogs.stale_at:
+                self._catalogs.refresh(self.session)
+        reads, raw = tool is not None and tool.effect == "read", encode_arguments(arguments)
+        if host_key is not None:
+            key = check_id("idempotency_key", host_key)
+        else:
+            key = "0" if reads or occurrences is None else str(occurrences.next(name, raw))
+        seconds = (
+            _default_seconds(tool.timeout if tool else _USUAL_TOOL_SECONDS) if timeout is None else timeout
+        )
+
+        order = None if step is None else self._round(step)[0]
+        before = order.ahead_of(reads) if order else ()
+        if before and timeout is None:
+            queued_for = max(flight.body["deadline"] for flight in before) / 1000 - transport.clock()
+            seconds = min(seconds + max(queued_for, 0), MAX_DEADLINE_SECONDS)
+        flight = new_flight(
+            transport,
+            self.id,
+            name,
+            raw,
+            seconds,
+            reads,
+            step or "",
+            key,
+            host_key is not None,
+            wait is not None,
+        )
+        if order:
+            order.add(flight)
+        if before:
+            task = asyncio.create_task(self._send_after(flight, before))
+            self._queued.add(task)
+            task.add_done_callback(self._queued.discard)
+        else:
+            transport.send(flight, self.session)
+        return flight
+
+    async def _send_after(self, flight: Flight, before: Iterable[Flight]) -> None:
+        await asyncio.wait([earlier.outcome for earlier in before])
+        try:
+            session = await self._fresh_session()
+            if not flight.outcome.done():
+                self._transport.send(flight, session)
+        except Exception:
+            log.exception("A call that waited for its turn in the round could not be sent.")
+            _withdraw(flight)
+
+    async def _collect(
+        self, flights: list[Flight], timeout: float | None, wait: float | None
+    ) -> list[Result]:
+        try:
+            if flights:
+                await asyncio.wait([flight.outcome for flight in flights], timeout=wait)
+        except asyncio.CancelledError:
+            for flight in flights:
+                _withdraw(flight)
+            raise
+        results = [
+            Result(f.call_id, f.outcome.result() if f.outcome.done() else _pending(f.reads)) for f in flights
+        ]
+        # A call that joined a request which is approved by now is that request's resume.
+        return [
+            r if r.reason != "approved" else await self.resume(r.call_id, timeout=timeout) for r in results
+        ]
+
+    def _round(self, step: str) -> tuple[RoundOrder, Occurrences]:
+        if step not in self._rounds:
+            self._rounds[check_id("step", step)] = (RoundOrder(), Occurrences())
+        return self._rounds[step]
+
+    async def _prepare(self, tools: list[str], timeout: float | None, wait: float | None) -> None:
+        self._in_line += 1
+        try:
+            async with self._line:
+                await self._renew()
+                if not all(tool in self._catalogs.known for tool in tools):
+                    limits = (limit for limit in (timeout, wait) if limit is not None)
+                    await self._catalogs.learn(self.session, min(limits, default=math.inf))
+        finally:
+            self._in_line -= 1
+
+    async def _fresh_session(self) -> Session:
+        await self._prepare([], None, None)
+        return self.session
+
+    async def _renew(self) -> None:
+        old = self.session._claims
+        if not self._refresh or old.exp - self._transport.clock() > min(
+            _RENEW_SECONDS, (old.exp - old.iat) / 2
+        ):
+            return
+        renew = self._refresh
+        new = renew() if inspect.iscoroutinefunction(renew) else await asyncio.to_thread(renew)
+        session = await new if inspect.isawaitable(new) else new
+        if (session.id, session.tenant, session.user, session.service) != (
+            old.sid,
+            old.tenant,
+            old.sub,
+            old.service,
+        ):
+            raise ValueError("refresh must renew the same session: pass session_id= when you issue it.")
+        self.session = session
+
+    async def _await_outcome(self, call_id: str, seconds: float, decision: bool) -> Result:
+        ends = self._transport.loop.time() + seconds
+        while True:
+            poll = min(max(ends - self._transport.loop.time(), 0), _POLL_SECONDS)
+            result = await self._ask_after(Builtin.RESULT, call_id, {"wait": poll, "decision": decision})
+            undecided = decision and result.code == Code.APPROVAL_REQUIRED and result.reason != "approved"
+            if not (result.code == Code.PENDING or undecided) or self._transport.loop.time() >= ends:
+                return result
+
+    async def _ask_after(self, name: Builtin, call_id: str, more: dict[str, Any]) -> Result:
+        arguments = {"call_id": _check_call_id(call_id), **more}
+        answer = await ask(self._transport, await self._fresh_session(), name, arguments, run_id=self.id)
+        if answer.ok:
+            return Result(call_id, Outcome.from_value(answer.value))
+        # The question went unanswered, which says nothing about the call.
+        code = (
+            Code.OUTCOME_UNKNOWN
+            if answer.code in (Code.TIMEOUT, Code.RETRYABLE, Code.RATE_LIMITED)
+            else answer.code
+        )
+        return Result(call_id, Outcome(code, "unknown", reason=answer.reason, message=answer.message))
+
+
+def _check_call_id(call_id: str) -> str:
+    if not CALL_ID.fullmatch(call_id):
+        raise ValueError("That is not the call_id of a result. A provider's id for a call will not do.")
+    return call_id
+
+
+def _pending(reads: bool) -> Outcome:
+    message = "The call has not finished yet."
+    return Outcome(Code.PENDING, "none" if reads else "unknown", reason="pending", message=message)
+
+
+def _withdraw(flight: Flight) -> None:
+    if flight.session is None and not flight.outcome.done():
+        flight.outcome.set_result(
+            Outcome(Code.CANCELLED, reason="not_sent", message="The call was not sent.")
+        )

@@ -1,0 +1,162 @@
+"""Sends sealed calls, and matches the results that come back to them."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from opentelemetry import trace
+from opentelemetry.trace import NonRecordingSpan, Span, Tracer
+
+from toolbus.sessions import Session
+from toolbus_schemas import topics
+from toolbus_schemas.bus import BusError, Headers, Publisher, Record, Tail
+from toolbus_schemas.codes import Code
+from toolbus_schemas.events import HINT, HINTS, CallBody, Outcome, encode_call, open_result
+from toolbus_schemas.framing import Rejected
+from toolbus_schemas.telemetry import end_span, headers_of, parent_in, start_messaging_span
+
+log = logging.getLogger("toolbus")
+
+_SLICE = 64  # results between yields, so that callers send their next calls meanwhile
+_GRACE_MS = 1000  # after the deadline, for the executor's own answer to arrive
+_SWEEP_SECONDS = 0.1
+
+
+@dataclass(slots=True, eq=False)
+class Flight:
+    """One call, from when it has an id until it has an outcome."""
+
+    call_id: str
+    run_id: str
+    tool: str
+    body: CallBody
+    reads: bool  # known to change nothing
+    outcome: asyncio.Future[Outcome]
+    session: Session | None = None  # set when it is sent
+    span: Span | None = None
+    hint: str = ""
+
+
+class Transport:
+    def __init__(
+        self,
+        publisher: Publisher,
+        tail: Tail,
+        fleet: str,
+        partitions: int,
+        tracer: Tracer,
+        clock: Callable[[], float],
+    ) -> None:
+        self.clock, self.loop = clock, asyncio.get_running_loop()
+        self._publisher, self._tail, self._tracer = publisher, tail, tracer
+        self._topic, self._partitions = topics.calls(fleet), partitions
+        self._flights: dict[bytes, Flight] = {}
+        self._hinted: dict[str, float] = {}
+        self._closed = False
+        self._tasks = [
+            asyncio.create_task(work) for work in (self._receive(), self._sweep(), self._watch_topic())
+        ]
+
+    def send(self, flight: Flight, session: Session) -> None:
+        if self._closed:
+            raise RuntimeError("The client is closed.")
+        key = session.id.encode()
+        partition = zlib.crc32(key) % self._partitions
+        value = encode_call(
+            session._envelope,
+            session._key,
+            flight.call_id,
+            flight.run_id,
+            flight.tool,
+            self._tail.partition,
+            flight.body,
+        )
+        flight.session = session
+        self._flights[flight.call_id.encode()] = flight
+        headers = self._trace(flight, partition)
+        self._publisher.send(self._topic, partition, key, value, headers, flight.body["deadline"] / 1000)
+
+    async def close(self) -> None:
+        self._closed = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+        for flight in list(self._flights.values()):
+            self._land(flight, _silence(flight, "The client was closed before the answer came."))
+
+    def _trace(self, flight: Flight, partition: int) -> Headers:
+        context = trace.get_current_span().get_span_context()
+        # Under a parent that is not sampled, no span of ours would be either.
+        if context.trace_flags.sampled or not context.is_valid:
+            span = start_messaging_span(self._tracer, "send", self._topic, partition, flight.call_id)
+            context = span.get_span_context()
+            if span.is_recording():
+                flight.span = span
+        return headers_of(context)
+
+    async def _receive(self) -> None:
+        while True:
+            for record in await self._tail.fetch(_SLICE):
+                # Replicas that share the partition see each other's results.
+                if flight := self._flights.get(record.key or b""):
+                    with suppress(Rejected):  # anyone who can write to the topic could have sent it
+                        self._read(flight, record)
+            await asyncio.sleep(0)
+
+    def _read(self, flight: Flight, record: Record) -> None:
+        raw, session = record.value or b"", flight.session
+        assert session is not None
+        if raw.startswith(HINT.frame):
+            self._take_hint(flight, HINT.decode(raw)["cause"])
+            return
+        outcome = open_result(session._envelope, session._key, flight.call_id, raw)
+        if flight.span:
+            sender = parent_in(record.headers)
+            parent = trace.set_span_in_context(NonRecordingSpan(sender) if sender else flight.span)
+            start_messaging_span(
+                self._tracer, "process", record.topic, record.partition, flight.call_id, parent
+            ).end()
+        self._land(flight, outcome)
+
+    def _take_hint(self, flight: Flight, cause: str) -> None:
+        """It is unsealed, so the call goes on waiting for a real answer."""
+        if cause not in HINTS:
+            return
+        flight.hint = cause
+        if self.loop.time() - self._hinted.get(cause, -60) >= 10:
+            self._hinted[cause] = self.loop.time()
+            log.error("An executor says that it cannot authenticate our calls (%s): %s.", cause, HINTS[cause])
+
+    def _land(self, flight: Flight, outcome: Outcome) -> None:
+        del self._flights[flight.call_id.encode()]
+        if flight.span:
+            end_span(flight.span, outcome.code, outcome.effect)
+        if not flight.outcome.done():
+            flight.outcome.set_result(outcome)
+
+    async def _sweep(self) -> None:
+        """One timer for all deadlines costs far less than one for each call."""
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            limit = self.clock() * 1000 - _GRACE_MS
+            for flight in [flight for flight in self._flights.values() if flight.body["deadline"] < limit]:
+                self._land(flight, _silence(flight, "No executor answered before the deadline."))
+
+    async def _watch_topic(self) -> None:
+        while True:
+            await asyncio.sleep(60)
+            with suppress(BusError):
+                self._partitions = await self._publisher.partitions(self._topic)
+
+
+def _silence(flight: Flight, message: str) -> Outcome:
+    if flight.hint:
+        message += f" It may be that {HINTS[flight.hint]}."
+    if flight.reads:
+        return Outcome(Code.TIMEOUT, "none", reason="no_answer", message=message)
+    return Outcome(Code.OUTCOME_UNKNOWN, "unknown", reason="no_answer", message=message)
