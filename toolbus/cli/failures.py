@@ -1,5 +1,6 @@
 """How a command ends when it cannot do its job: one line on standard error, and an exit code."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,18 +14,26 @@ def fail(message: object, code: int = FAILED) -> NoReturn:
     sys.exit(code)
 
 
+def leave() -> NoReturn:
+    """A normal exit would wait for ever for a handler's thread that the drain gave up on."""
+    sys.stdout.flush()
+    os._exit(0)
+
+
 @contextmanager
 def reported() -> Iterator[None]:
     """Errors whose message already names the cause and the remedy need no traceback."""
     try:
         yield
     except Exception as error:
+        from toolbus.local.process import LocalError
+        from toolbus.results import Refused
         from toolbus_schemas.bus import BusError
         from toolbus_schemas.keys import KeysError
         from toolbus_schemas.settings import SettingsError
 
         if isinstance(error, SettingsError | KeysError):
             fail(error, BAD_USAGE)
-        if isinstance(error, BusError):
+        if isinstance(error, BusError | LocalError | Refused):
             fail(error)
         raise

@@ -1,0 +1,50 @@
+"""toolbus dev"""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from toolbus.cli.failures import leave
+
+app = typer.Typer(add_completion=False)
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@app.command()
+def dev(
+    target: Annotated[
+        str | None, typer.Argument(metavar="[MODULE:TOOLBOX]", help="Also run an executor for this toolbox.")
+    ] = None,
+) -> None:
+    """Start real Kafka and Redis on loopback, make keys and topics, and run until stopped.
+
+    Their settings go to .toolbus/env, which toolbus reads by itself in this folder.
+    Their data stays in .toolbus; delete it to start afresh.
+    """
+    import uvloop
+
+    from toolbus.local.dev import dev_stack, executor_settings
+    from toolbus.serving import load_toolbox, serve
+
+    toolbox = load_toolbox(target) if target else None
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        with dev_stack(Path(".toolbus"), say) as settings:
+            say(f"Kafka is on {settings['TOOLBUS_KAFKA']} and Redis on {settings['TOOLBUS_REDIS']}.")
+            ready = "Ready. The settings are in .toolbus/env. Ctrl-C stops everything."
+            if toolbox:
+                work = serve(toolbox, executor_settings(settings), lambda: say(ready))
+                uvloop.new_event_loop().run_until_complete(work)
+            else:
+                say(ready)
+                signal.pause()
+    except KeyboardInterrupt:
+        pass
+    leave()

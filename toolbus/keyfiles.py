@@ -1,0 +1,40 @@
+"""A folder with the three roles' key files."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from toolbus_schemas import keygen
+from toolbus_schemas.keys import ROLES, KeyFile, KeysError
+
+
+def path_of(folder: Path, role: str) -> Path:
+    return folder / f"{role}.json"
+
+
+def create(folder: Path, issuer: str) -> None:
+    for role in ROLES:
+        if path_of(folder, role).exists():
+            raise KeysError(f"{path_of(folder, role)} exists. Use `toolbus keys rotate`, or another folder.")
+    write(folder, keygen.generate(issuer))
+
+
+def read(folder: Path) -> keygen.Documents:
+    for role in ROLES:
+        KeyFile(path_of(folder, role), role)  # names whatever is wrong with it
+    return {role: json.loads(path_of(folder, role).read_bytes()) for role in ROLES}
+
+
+def write(folder: Path, documents: keygen.Documents) -> None:
+    """Each file is private to its owner, and is replaced whole: running processes read it at any moment."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for role, document in documents.items():
+            with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
+                draft.write(json.dumps(document, indent=2) + "\n")
+                draft.flush()
+                os.fsync(draft.fileno())
+            Path(draft.name).replace(path_of(folder, role))
+    except OSError as error:
+        raise KeysError(f"Cannot write keys to {folder}: {error.strerror}.") from None
