@@ -6,6 +6,8 @@ import pytest
 
 from toolbus.local.servers import Kafka, Redis
 
+pytest_plugins = ["tests.fleet"]
+
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):

@@ -1,0 +1,1 @@
+"""Meridian: two tenants whose accounts share one SQLite database."""

@@ -1,0 +1,41 @@
+# Needs only Python 3.11 or later, and make.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+
+.PHONY: demo test lint chaos bench
+
+demo: .venv/.base
+	@$(BIN)/toolbus demo
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: .venv/.test
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+# The demo's example is copied in at install, so a change to it installs again.
+.venv/.base: pyproject.toml $(wildcard examples/meridian/*.py) | $(BIN)/uv
+	$(INSTALL) --reinstall-package toolbus --editable .
+	@touch $@
+
+.venv/.test: .venv/.base
+	$(INSTALL) --editable '.[mcp,openai-agents,pydantic-ai,langgraph]' --group test
+	@touch $@
+
+.venv/.bench: .venv/.test
+	$(INSTALL) --group bench
+	@touch $@
