@@ -1,6 +1,7 @@
 """`toolbus audit`: forward, verify and search the audit log."""
 
 import sys
+import time
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -40,6 +41,58 @@ Tool = Annotated[str | None, typer.Option(help="Only this tool.")]
 Code = Annotated[str | None, typer.Option(help="Only this result code, such as FORBIDDEN.")]
 Call = Annotated[str | None, typer.Option(help="Only this call id, and later calls about it.")]
 Since = Annotated[str | None, typer.Option(help="From this age (90s, 15m, 2h, 7d) or ISO time (UTC).")]
+
+
+@app.command()
+def forward(
+    sink: Annotated[SinkName, typer.Argument(help="Where the events go.", case_sensitive=False)],
+    name: Annotated[
+        str | None,
+        typer.Option(
+            help="Names the consumer group; unset, the sink does. A new name starts from the oldest."
+        ),
+    ] = None,
+    url: Annotated[str | None, typer.Option(help="In place of TOOLBUS_SINK_URL.")] = None,
+    folder: Annotated[Path | None, typer.Option(help="In place of TOOLBUS_SINK_FOLDER.")] = None,
+    form: Annotated[str | None, typer.Option("--format", help="In place of TOOLBUS_SINK_FORMAT.")] = None,
+) -> None:
+    """Verify the audit log and ship it to a sink, until interrupted.
+
+    The TOOLBUS_SINK_* settings say where the sink is. Only what it has accepted is committed. Exits with 1
+    if the sink rejects the credentials, the index or the certificate.
+    """
+    import asyncio
+    import signal
+
+    import uvloop
+
+    from toolbus_consumers.forwarder import Forwarder
+    from toolbus_consumers.parked import Parked
+    from toolbus_consumers.settings import SinkSettings
+    from toolbus_consumers.sinks import SinkError
+    from toolbus_consumers.sinks.choice import make_sink
+    from toolbus_schemas import topics
+    from toolbus_schemas.logs import configure_logging
+    from toolbus_schemas.settings import AuditSettings
+
+    if name is not None and not topics.NAME.fullmatch(name):
+        fail(f"--name: use {topics.NAME_RULE}.", BAD_USAGE)
+    settings = AuditSettings.load()
+    own = SinkSettings.load(sink_url=url, sink_folder=folder, sink_format=form)
+    group = topics.audit_group(settings.fleet, name or sink)
+    configure_logging("info", "text" if sys.stderr.isatty() else "json")
+
+    async def run() -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        parked = Parked(own.sink_parked_folder, group)
+        await Forwarder(settings, group, make_sink(sink, own, settings.fleet), parked).run(stop)
+
+    try:
+        uvloop.run(run())
+    except SinkError as error:
+        fail(error)
 
 
 @app.command()
@@ -179,9 +232,7 @@ def tail(
 
 
 def _query(call: str | None, since: str | None, until: str | None, **fields: str | None) -> "Query":
-    import time
-
-    from toolbus_consumers.search import Query, parse_time
+    from toolbus_consumers.search import Query
     from toolbus_schemas.codes import Code as Codes
 
     wanted = {name: value for name, value in fields.items() if value is not None}
@@ -189,8 +240,15 @@ def _query(call: str | None, since: str | None, until: str | None, **fields: str
         wanted["code"] = wanted["code"].upper()
         if wanted["code"] not in Codes.__members__:
             fail(f"--code is one of {', '.join(Codes)}.", BAD_USAGE)
+    return Query(wanted, call, moment(since), moment(until))
+
+
+def moment(text: str | None) -> float | None:
+    """The value of --since or --until."""
+    from toolbus_consumers.search import parse_time
+
     try:
-        return Query(wanted, call, *(parse_time(t, time.time()) if t else None for t in (since, until)))
+        return parse_time(text, time.time()) if text else None
     except ValueError as error:
         fail(error, BAD_USAGE)
 

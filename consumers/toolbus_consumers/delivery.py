@@ -1,0 +1,70 @@
+"""Getting items into a sink, however long that takes."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Sequence
+
+from toolbus_consumers.findings import Finding, Kind
+from toolbus_consumers.formats import Item
+from toolbus_consumers.parked import Parked
+from toolbus_consumers.sinks import Busy, Receipt, Sink, SinkError, TooLarge
+from toolbus_schemas.text import visible
+
+log = logging.getLogger("toolbus.audit")
+
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 15.0
+_WARNING_SECONDS = 10
+
+
+class Delivery:
+    def __init__(self, sink: Sink, parked: Parked, fleet: str) -> None:
+        self._sink, self._parked, self._fleet = sink, parked, fleet
+        self._warn_at = 0.0
+
+    async def deliver(self, items: Sequence[Item]) -> None:
+        """Return once each item is accepted or parked. Raises `SinkError`."""
+        refused = await self._insist(items)
+        if not refused:
+            return
+        detail = f"the sink refused it, and it is kept in {self._parked.refused_path.name}"
+        alerts = [
+            self._sink.format.alert(Finding(Kind.PARKED, f"event {item.id}", detail), self._fleet, item.time)
+            for item, _ in refused
+        ]
+        # These hold no one's text. If they fare no better, the fault is not in the events.
+        if len(await self._insist(alerts)) == len(alerts) and len(refused) == len(items):
+            raise SinkError(f"The sink refuses every event: {visible(refused[0][1], 400)}")
+        await asyncio.to_thread(self._parked.refuse, refused)
+        log.error("Parked %d event(s) in %s: %s", len(refused), self._parked.refused_path, refused[0][1])
+
+    async def _insist(self, items: Sequence[Item]) -> list[tuple[Item, str]]:
+        refused: list[tuple[Item, str]] = []
+        pause = FIRST_PAUSE_SECONDS
+        while items:
+            try:
+                receipt = await self._sink.send(items)
+            except Busy as error:
+                receipt = Receipt(list(items), busy=str(error))
+            except TooLarge:
+                if len(items) == 1:
+                    return [*refused, (items[0], "larger than the sink takes")]
+                half = len(items) // 2
+                return refused + await self._insist(items[:half]) + await self._insist(items[half:])
+            refused += receipt.refused
+            if receipt.busy:
+                if len(receipt.again) < len(items):
+                    pause = FIRST_PAUSE_SECONDS
+                self._warn(receipt.busy)
+                await asyncio.sleep(pause * random.uniform(0.5, 1))
+                pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+            items = receipt.again
+        return refused
+
+    def _warn(self, cause: str) -> None:
+        if time.monotonic() >= self._warn_at:
+            self._warn_at = time.monotonic() + _WARNING_SECONDS
+            log.warning("The sink is not taking events, so they wait: %s", cause)

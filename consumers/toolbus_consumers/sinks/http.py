@@ -1,0 +1,84 @@
+"""What the sinks that speak HTTP share."""
+
+from __future__ import annotations
+
+import ssl
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any
+
+import httpx
+import orjson
+
+from toolbus_consumers.settings import SinkSettings
+from toolbus_consumers.sinks import Busy, SinkError, TooLarge, untrusted
+from toolbus_schemas.settings import SettingsError
+from toolbus_schemas.text import visible
+
+_TIMEOUT = httpx.Timeout(90, connect=10)  # above the minute that Elasticsearch waits for a shard
+
+
+class Endpoint:
+    def __init__(self, settings: SinkSettings, headers: Mapping[str, str]) -> None:
+        if settings.sink_url is None:
+            raise settings.missing("sink_url")
+        try:
+            url = httpx.URL(settings.sink_url)
+        except httpx.InvalidURL:
+            url = httpx.URL()
+        if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query:
+            raise SettingsError("TOOLBUS_SINK_URL: write it as https://host:port, with no password in it.")
+        self.url = str(url).rstrip("/")
+        user, password = settings.sink_username, settings.sink_password
+        self._client = httpx.AsyncClient(
+            headers=headers,
+            auth=(user, password.get_secret_value()) if user and password else None,
+            verify=settings.tls(),
+            timeout=_TIMEOUT,
+        )
+
+    async def request(self, method: str, url: str, body: bytes, kind: str = "json") -> tuple[int, Any]:
+        """The status and the JSON object of an answer that is not a call to wait."""
+        try:
+            response = await self._client.request(
+                method, url, content=_once(body), headers=_describing(body, kind)
+            )
+        except (httpx.RequestError, ssl.SSLError) as error:
+            for cause in _causes(error):
+                if isinstance(cause, ssl.SSLCertVerificationError):
+                    raise untrusted(self.url, cause) from None
+            raise Busy(f"{self.url}: {type(error).__name__} {error}") from None
+        status = response.status_code
+        if status in (408, 429) or status >= 500:
+            raise Busy(f"{self.url} answered {status}: {visible(response.text)}")
+        if status == 413:
+            raise TooLarge
+        try:
+            answer = orjson.loads(response.content)
+        except orjson.JSONDecodeError:
+            answer = None
+        return status, answer if isinstance(answer, dict) else {"text": response.text[:200]}
+
+    def refusal(self, status: int, said: object) -> SinkError:
+        if status in (401, 403):
+            check = "the credentials, and what they may write"
+        else:
+            check = "TOOLBUS_SINK_URL, TOOLBUS_SINK_INDEX and the credentials"
+        return SinkError(f"{self.url} answered {status}: {visible(str(said), 400)}. Check {check}.")
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+
+async def _once(body: bytes) -> AsyncIterator[bytes]:
+    # httpx keeps a request in a reference cycle. Given as bytes, each body would wait for the collector.
+    yield body
+
+
+def _describing(body: bytes, kind: str) -> dict[str, str]:
+    return {"Content-Type": f"application/{kind}", "Content-Length": str(len(body))}
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,76 @@
+"""One event a line, to files or to standard output."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import os
+import sys
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from toolbus_consumers.disk import append
+from toolbus_consumers.formats import Format, Item, Ocsf
+from toolbus_consumers.settings import SinkSettings
+from toolbus_consumers.sinks import Busy, Receipt, SinkError
+
+
+class RotatingFiles:
+    """A new file at each start, each UTC day and past a size. None is renamed, reopened or deleted,
+    so a line that a kill has torn stays the last of its file."""
+
+    format = Ocsf(proof=True)
+    window = 1
+
+    def __init__(self, settings: SinkSettings, fleet: str) -> None:
+        if settings.sink_folder is None:
+            raise settings.missing("sink_folder")
+        self._folder, self._limit, self._fleet = settings.sink_folder, settings.sink_file_bytes, fleet
+        self._path: Path | None = None
+        self._opened, self._size = datetime.now(UTC), 0
+
+    async def send(self, items: Sequence[Item]) -> Receipt:
+        now, data = datetime.now(UTC), _joined(items)
+        if self._path is None or self._size >= self._limit or now.date() != self._opened.date():
+            # The random part keeps apart the forwarders that share a folder.
+            name = f"{self._fleet}-audit-{now:%Y%m%dT%H%M%S.%f}Z-{os.urandom(3).hex()}.jsonl"
+            self._path, self._opened, self._size = self._folder / name, now, 0
+        try:
+            await asyncio.to_thread(append, self._path, data)
+        except OSError as error:
+            cause = f"Cannot write {self._path}: {error.strerror}"
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise Busy(cause) from None
+            raise SinkError(f"{cause}. Check TOOLBUS_SINK_FOLDER.") from None
+        self._size += len(data)
+        return Receipt()
+
+    async def close(self) -> None:
+        """No file stays open between deliveries."""
+
+
+class Stdout:
+    window = 1
+
+    def __init__(self, form: Format) -> None:
+        self.format = form
+
+    async def send(self, items: Sequence[Item]) -> Receipt:
+        try:
+            await asyncio.to_thread(_print, _joined(items))
+        except OSError as error:
+            raise SinkError(f"Cannot write to standard output: {error.strerror}.") from None
+        return Receipt()
+
+    async def close(self) -> None:
+        """Each delivery is flushed."""
+
+
+def _print(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def _joined(items: Sequence[Item]) -> bytes:
+    return b"\n".join([*(item.body for item in items), b""])

@@ -1,0 +1,242 @@
+"""Each sink, behind the retries and parking that the forwarder gives it."""
+
+import asyncio
+import errno
+import json
+import os
+import socket
+
+import pytest
+
+from tests.audit.logs import HOSTILE, Log, event
+from tests.audit.receivers import POISON, RSYSLOGD, Bulk, Hec, free_port, rsyslog
+from tests.audit.sending import LOG, items, send, sink_of
+from tests.bus.helpers import until
+from toolbus_consumers.batches import check_record
+from toolbus_consumers.files import verify_files
+from toolbus_consumers.sinks import Busy, SinkError
+from toolbus_schemas.settings import SettingsError
+
+needs_rsyslog = pytest.mark.skipif(not RSYSLOGD, reason="needs rsyslogd: Debian's rsyslog and rsyslog-gnutls")
+HTTP = {
+    "splunk": lambda **options: Hec(**options),
+    "splunk with acks": lambda **options: Hec(acks=True, **options),
+    "elasticsearch": lambda **options: Bulk(**options),
+}
+
+
+@pytest.fixture(params=HTTP)
+def server(request):
+    with HTTP[request.param]() as server:
+        yield server
+
+
+def to(server, **settings):
+    name, token = ("splunk", Hec.token) if isinstance(server, Hec) else ("elasticsearch", Bulk.key)
+    return sink_of(name, **{"url": server.url, "token": token} | settings)
+
+
+def calls(events):
+    return [one["call_id"] for one in events]
+
+
+def parked(folder):
+    return [json.loads(line) for path in folder.glob("*.refused.*") for line in path.read_text().splitlines()]
+
+
+async def test_a_busy_server_gets_everything_later(server, tmp_path):
+    events = [event(), event(tool=HOSTILE)]
+    server.faults += [429, 503, 500, 429]
+    await send(to(server), events, tmp_path)
+    assert server.calls() == calls(events) and not server.faults
+    assert server.events[1]["api"]["operation"] == HOSTILE
+
+
+async def test_one_event_is_parked_and_the_rest_go_on(server, tmp_path):
+    events = [event(), event(tool=POISON), event(), event(tool=POISON), event()]
+    await send(to(server), events, tmp_path)
+    assert set(server.calls()) == set(calls(events[::2]))
+    entries = parked(tmp_path)
+    assert [json.loads(entry["event"])["api"]["request"]["uid"] for entry in entries] == calls(events[1::2])
+    assert all("parsing" in entry["reason"] or "format" in entry["reason"] for entry in entries)
+    assert [alert["unmapped"]["where"] for alert in server.alerts()] == [f"event {e['id']}" for e in entries]
+
+
+async def test_a_request_that_is_too_large_is_split(server, tmp_path):
+    server.limit = 3000
+    events = [event(), event(args="x" * 4000), *(event() for _ in range(5))]
+    await send(to(server), events, tmp_path)
+    assert server.calls() == calls([events[0], *events[2:]])
+    assert [entry["reason"] for entry in parked(tmp_path)] == ["larger than the sink takes"]
+
+
+async def test_a_bad_token_stops_it(server, tmp_path):
+    with pytest.raises(SinkError, match=r"Invalid token|unable to authenticate") as raised:
+        await send(to(server, token="wrong-secret"), [event()], tmp_path)
+    assert "wrong-secret" not in str(raised.value) and not parked(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["splunk", "elasticsearch"])
+async def test_tls_is_verified(kind, tls, tmp_path):
+    with HTTP[kind](tls=tls.server) as server:
+        with pytest.raises(SinkError, match=r"not trusted.*TOOLBUS_SINK_CA_FILE"):
+            await send(to(server), [event()], tmp_path)
+        await send(to(server, ca_file=tls.ca), [event()], tmp_path)
+        assert len(server.events) == 1
+
+
+async def test_a_wrong_splunk_index_is_not_taken_for_a_bad_event(tmp_path):
+    with Hec() as server, pytest.raises(SinkError, match="Incorrect index"):
+        await send(to(server, index="nowhere"), [event()], tmp_path)
+    assert not parked(tmp_path)
+
+
+async def test_splunk_gets_again_what_it_never_acknowledged(tmp_path):
+    with Hec(acks=True) as server:
+        server.indexing = False
+        sink = to(server, url=f"{server.url}/services/collector/event", ack_seconds=0.3)
+        sending = asyncio.create_task(send(sink, [event()], tmp_path))
+        await until(lambda: server.waiting)
+        server.restart()
+        assert not sending.done()
+        server.indexing = True
+        await sending
+        assert server.calls()
+
+
+async def test_an_acknowledgment_for_other_events_is_not_believed():
+    with Hec(acks=True) as server:
+        server.indexing = False
+        sink = to(server)
+        lost = asyncio.create_task(sink.send(items(sink, [event()])))
+        await until(lambda: server.waiting)
+        server.restart()
+        later = asyncio.create_task(sink.send(items(sink, [event()])))
+        with pytest.raises(Busy, match="restarted"):
+            await lost
+        server.indexing = True
+        await later
+        await sink.close()
+
+
+async def test_only_the_failed_items_of_a_bulk_are_sent_again(tmp_path):
+    events = [event() for _ in range(4)]
+    with Bulk() as server:
+        server.item_faults += [None, (429, "es_rejected_execution_exception"), (503, "unavailable_shards")]
+        await send(to(server), [*events, events[0]], tmp_path)
+        assert server.calls() == calls(events[index] for index in (0, 3, 1, 2))
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        (404, "index_not_found_exception"),
+        (400, "index_closed_exception"),
+        (403, "security_exception"),
+        (400, "strict_dynamic_mapping_exception"),
+    ],
+)
+async def test_an_index_that_takes_nothing_stops_it(fault, tmp_path):
+    with Bulk() as server, pytest.raises(SinkError, match=fault[1]):
+        server.item_faults += [fault] * 4
+        await send(to(server), [event(), event()], tmp_path)
+    assert not parked(tmp_path)
+
+
+async def test_nothing_is_dropped_when_it_cannot_be_parked(tmp_path):
+    (tmp_path / "file").touch()
+    with Bulk() as server, pytest.raises(SinkError, match="TOOLBUS_SINK_PARKED_FOLDER"):
+        await send(to(server), [event(tool=POISON)], tmp_path / "file")
+
+
+@needs_rsyslog
+@pytest.mark.parametrize("scheme", ["tcp", "tls"])
+async def test_rsyslog_gets_one_message_for_each_event_once_it_is_up(scheme, tls, tmp_path):
+    port, texts = free_port(), [name for name, value in event().items() if isinstance(value, str)]
+    largest = event(**dict.fromkeys(texts, "\U0001f600" * 999), resources=["x" * 999])
+    events = [event(time=1_900_000_000_007), event(tool=HOSTILE, decision="deny"), largest]
+    sink = sink_of("syslog", url=f"{scheme}://127.0.0.1:{port}", ca_file=tls.ca)
+    with pytest.raises(Busy):
+        await sink.send(items(sink, events))
+    with rsyslog(tmp_path, port, *([tls.ca, tls.certificate] if scheme == "tls" else [])) as output:
+        sent = items(sink, events)
+        assert not (await sink.send(sent)).refused
+        await until(lambda: output.read_bytes().count(b"\n") >= 3)
+        lines = [line.split(b" ", 4) for line in output.read_bytes().splitlines()]
+    assert [line[4] for line in lines] == [item.body for item in sent]
+    assert lines[0][:4] == [b"13", b"6", b"2030-03-17T17:46:40.007Z", b"toolbus"] and lines[1][1] == b"4"
+
+
+@needs_rsyslog
+async def test_rsyslog_with_mutual_tls(tls, tmp_path):
+    url = f"tls://127.0.0.1:{(port := free_port())}"
+    with rsyslog(tmp_path, port, tls.ca, tls.certificate, client_certificates=True) as output:
+        with pytest.raises(SinkError, match="not trusted"):
+            await send(sink_of("syslog", url=url), [event()], tmp_path)
+        # Under TLS 1.3 the client's handshake succeeds before the receiver turns it away.
+        for sink in (sink_of("syslog", url=url, ca_file=tls.ca), sink_of("syslog", url="tcp" + url[3:])):
+            for _ in range(10):
+                with pytest.raises(Busy):
+                    await sink.send(items(sink, [event()]))
+        sink = sink_of("syslog", url=url, ca_file=tls.ca, cert_file=tls.certificate, format="OCSF")
+        await send(sink, [event(user="ann")], tmp_path)
+        await until(output.read_bytes)
+        assert json.loads(output.read_text().split(" ", 4)[4])["actor"]["user"]["uid"] == "ann"
+
+
+async def test_a_syslog_receiver_that_dies_before_reading_is_noticed():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        sink = sink_of("syslog", url=f"tcp://127.0.0.1:{server.getsockname()[1]}")
+        sending = asyncio.create_task(sink.send(items(sink, [event()])))
+        connection, _ = await asyncio.to_thread(server.accept)
+        await asyncio.to_thread(connection.recv, 10)
+        connection.close()
+        with pytest.raises(Busy):
+            await sending
+
+
+async def test_files_rotate_and_verify(tmp_path):
+    log, sink = Log(), sink_of("file", folder=tmp_path / "new", file_bytes=8000)
+    for value in log.chain(6, closed=True):
+        seal, events, _ = check_record(value, "", log.keys, "f")
+        await sink.send(sink.format.batch(seal, events))
+    paths = list((tmp_path / "new").iterdir())
+    report = verify_files(paths, log.keys, whole=True)
+    assert len(paths) > 2 and report.ok and report.events == 18 and report.chains[0].closed
+    assert not any(path.stat().st_mode & 0o007 for path in paths)
+
+
+async def test_a_full_disk_means_waiting_and_leaves_no_half_line(tmp_path, monkeypatch):
+    sink, write = sink_of("file", folder=tmp_path), os.write
+
+    def fill(descriptor, data):
+        write(descriptor, data[:100])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(Busy, match="No space"):
+        patch.setattr(os, "write", fill)
+        await sink.send(items(sink, [event()]))
+    await sink.send(items(sink, [event()]))
+    assert [verify_files([path], LOG.keys).ok for path in tmp_path.iterdir()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "cause"),
+    [
+        ("splunk", {"url": "https://127.0.0.1"}, "TOOLBUS_SINK_TOKEN is not set"),
+        ("splunk", {"token": "t"}, "TOOLBUS_SINK_URL is not set"),
+        ("splunk", {"token": "Splunk secret"}, "the token alone"),
+        ("opensearch", {"url": "https://u:secret@127.0.0.1"}, "no password"),
+        ("opensearch", {"url": "127.0.0.1:9200"}, "https://host:port"),
+        ("opensearch", {"index": 'A"'}, "TOOLBUS_SINK_INDEX"),
+        ("opensearch", {"username": "u"}, "TOOLBUS_SINK_PASSWORD"),
+        ("syslog", {"url": "udp://127.0.0.1"}, "tls://host:port"),
+        ("syslog", {"url": "tls://127.0.0.1", "ca_file": __file__}, "PEM"),
+        ("file", {}, "TOOLBUS_SINK_FOLDER is not set"),
+        ("file", {"format": "cef"}, "only ocsf"),
+    ],
+)
+def test_bad_settings_name_the_cause(name, settings, cause):
+    with pytest.raises(SettingsError, match=cause) as raised:
+        sink_of(name, **settings)
+    assert "secret" not in str(raised.value)
