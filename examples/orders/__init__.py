@@ -1,0 +1,1 @@
+"""Orders: a shop's support tools, whose writes stay safe through crashes and wait for a supervisor."""
