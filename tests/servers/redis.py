@@ -2,6 +2,7 @@
 
 import shutil
 from abc import abstractmethod
+from contextlib import contextmanager
 from functools import partial
 from itertools import combinations
 from pathlib import Path
@@ -119,6 +120,21 @@ class Deployment(Service):
     def unfill(self):
         for node in self.awake():
             node.unfill()
+
+    @contextmanager
+    def lagging(self, key=""):
+        """Keep from the replicas what the primary of `key` does in this block, and then kill it."""
+        primary = self.primary(key)
+        replicas = [node for node in self.awake() if node.follows(primary)]
+        for replica in replicas:
+            replica.freeze()
+        try:
+            primary.command("CLIENT", "KILL", "TYPE", "replica")
+            yield
+            primary.kill()
+        finally:
+            for replica in replicas:
+                replica.thaw()
 
     def _awake_at(self, port):
         return next((node for node in self.awake() if node.port == int(port)), None)
