@@ -1,0 +1,93 @@
+"""A client in a process of its own, which runs the jobs that it is sent."""
+
+import asyncio
+import multiprocessing
+import os
+import signal
+import traceback
+from collections.abc import Mapping
+from dataclasses import replace
+from importlib import import_module
+from multiprocessing.connection import Connection
+from typing import Any
+
+import uvloop
+
+from benchmarks.load import Job, Meter, Sample, closed_loop, open_loop
+from benchmarks.workload import collect_rarely
+
+_FIRST_GUESS = 10_000  # calls a second
+_PATIENCE_SECONDS = 900
+
+
+class Driver:
+    """`module` has the `caller`. `servers` are the processes whose CPU and memory each sample holds."""
+
+    def __init__(self, module: str, env: Mapping[str, str], servers: Mapping[str, int]) -> None:
+        spawn = multiprocessing.get_context("spawn")
+        self._pipe, theirs = spawn.Pipe()
+        self._process = spawn.Process(target=_main, args=(module, dict(env), theirs), daemon=True)
+        self._process.start()
+        theirs.close()
+        assert self._process.pid is not None
+        self.pids = {"client": self._process.pid, **servers}
+        self._fastest: dict[str, float] = {}
+
+    def run(self, job: Job) -> Sample:
+        self.prepare(job)
+        self.start()
+        return self.finish()
+
+    def prepare(self, job: Job) -> None:
+        """Do all that comes before the clock starts."""
+        self._kind = repr(replace(job, seconds=0))
+        rate = job.rate or 1.5 * self._fastest.get(self._kind, min(_FIRST_GUESS, 1000 * job.in_flight))
+        self._pipe.send((replace(job, calls=job.calls or int(rate * (job.lead_in + job.seconds))), self.pids))
+        self._answer()
+
+    def start(self) -> None:
+        self._pipe.send("start")
+
+    def finished(self, within: float) -> bool:
+        return self._pipe.poll(within)
+
+    def finish(self) -> Sample:
+        sample: Sample = self._answer()
+        self._fastest[self._kind] = max(self._fastest.get(self._kind, 0), sample.per_second)
+        return sample
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+    def _answer(self) -> Any:
+        if not self.finished(_PATIENCE_SECONDS):
+            raise TimeoutError(f"The client said nothing for {_PATIENCE_SECONDS} s.")
+        answer = self._pipe.recv()
+        if isinstance(answer, str):
+            raise RuntimeError(f"The client failed, so the run does not count.\n{answer}")
+        return answer
+
+
+def _main(module: str, env: dict[str, str], pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
+    os.environ.clear()
+    os.environ.update(env)
+    try:
+        uvloop.run(_serve(module, pipe))
+    except* EOFError:
+        pass
+    except* Exception as failures:
+        pipe.send("".join(traceback.format_exception(failures.exceptions[0])))
+
+
+async def _serve(module: str, pipe: Connection) -> None:
+    async with import_module(module).caller() as make_lanes:
+        while True:
+            job, pids = await asyncio.to_thread(pipe.recv)
+            lanes = make_lanes(job)
+            collect_rarely()
+            pipe.send(None)
+            await asyncio.to_thread(pipe.recv)
+            pipe.send(await (open_loop if job.rate else closed_loop)(job, lanes, Meter(pids)))
+            del lanes
