@@ -7,7 +7,7 @@ import inspect
 import logging
 import math
 import os
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from toolbus import providers
@@ -90,14 +90,25 @@ class Run:
         """Run the calls in a provider's response. Give a `step` to make dispatching it again harmless."""
         proposal = providers.read_response(response)
         step = os.urandom(8).hex() if step is None else step
-        await self._prepare([call.name for call in proposal.calls], timeout, wait)
+        calls = [(call.name, call.arguments) for call in proposal.calls]
+        results = await self.call_all(calls, step=step, timeout=timeout, wait=wait)
+        return Round(step, results, proposal.messages(results))
+
+    async def call_all(
+        self,
+        calls: Sequence[tuple[str, Arguments]],
+        *,
+        step: str,
+        timeout: float | None = None,
+        wait: float | None = None,
+    ) -> list[Result]:
+        """Run (tool, arguments) pairs as one whole round. Running the same round again is harmless."""
+        await self._prepare([name for name, _ in calls], timeout, wait)
         occurrences = Occurrences()
         flights = [
-            self._launch(call.name, call.arguments, step, occurrences, None, timeout, wait)
-            for call in proposal.calls
+            self._launch(name, arguments, step, occurrences, None, timeout, wait) for name, arguments in calls
         ]
-        results = await self._collect(flights, timeout, wait)
-        return Round(step, results, proposal.messages(results))
+        return await self._collect(flights, timeout, wait)
 
     async def tools(self, format: str) -> list[dict[str, Any]]:
         """What this session may call, for openai, openai-responses, anthropic, gemini or bedrock."""
