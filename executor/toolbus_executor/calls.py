@@ -114,7 +114,7 @@ class Call:
     # From policy
     authorized: bool = False
     terms: Terms | None = None
-    waived: bool = False
+    marks: str | None = None  # the state of its locks when the approval policy was asked
     # From the ledger
     owner: str = ""
     head: str = ""
@@ -159,8 +159,8 @@ class Call:
             fields["locks"] = self.locks
         if self.subject:
             fields["resumes"] = self.subject
-        if self.waived:
-            fields["waived"] = True
+        if self.marks is not None:
+            fields["marks"] = self.marks
         if terms := self.terms:
             fields["terms"] = short_hash(self.hash, self.tool.version, terms.summary, *terms.roles)
             fields["cause"], fields["patience"] = terms.cause, terms.patience

@@ -119,11 +119,12 @@ class Pipeline:
             elif verdict.kind == "stored":
                 return
             elif verdict.kind == "wait":
-                call.terms, call.waived = None, False  # what they rest on may change meanwhile
+                call.terms = call.marks = None  # what they rest on may change meanwhile
                 verdict = await self.waits.until_changed(
                     verdict.detail, lambda: self._claim(call), self._left(call)
                 )
             elif verdict.kind == "ask":
+                call.terms, call.marks = None, verdict.marks
                 call.refusal = await self.policy.set_terms(call, verdict.detail)
                 verdict = await self._claim(call)
             elif verdict.seen:

@@ -42,7 +42,6 @@ class Policy:
         approval = call.tool.approval or self._toolbox.untrusted_approval
         try:
             if not cause and approval.when and not _yes_or_no(await self._ask(approval.when, call)):
-                call.waived = True
                 return None
             summary = approval.summary
             text = summary if isinstance(summary, str) else str(await self._ask(summary, call))

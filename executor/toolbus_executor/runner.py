@@ -53,7 +53,8 @@ class Execution:
             again = tool.idempotent and outcome.effect == "unknown"
         else:
             again = tool.effect == "read" and outcome.code in (Code.TIMEOUT, Code.RETRYABLE)
-        if again and not self.cancelled and self._time_left() > outcome.retry_after / 1000 + 0.005:
+        wanted = not (self.cancelled or self.call.answered)
+        if again and wanted and self._time_left() > outcome.retry_after / 1000 + 0.005:
             doubt = outcome if tool.write else None
             await asyncio.sleep(min(outcome.retry_after / 1000, tool.timeout))
             if not self.cancelled:

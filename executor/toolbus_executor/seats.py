@@ -86,9 +86,6 @@ class Seats:
         lane = self._lanes.get((tenant, tool.name)) or self._new_lane(tenant, tool)
         if lane.tenant.used >= lane.tenant.limit or lane.tool.used >= lane.tool.limit:
             return None
-        # Each tenant leaves as much of the tool free as it holds itself, so the next one always finds room.
-        if lane.running and len(lane.waiting) >= lane.tool.limit - lane.tool.used:
-            return None
         seat = Seat(self, lane, weight)
         if seat.queued and not lane.waiting and lane.has_room():
             seat.start()

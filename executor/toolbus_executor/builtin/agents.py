@@ -49,7 +49,8 @@ async def tools(pipeline: Pipeline, call: Call, args: ToolsArgs) -> dict[str, An
         if entries and size > _PAGE_BYTES:
             break
         entries.append(tool.listing)
-    return {"digest": digest, "count": len(offered), "tools": orjson.loads(b"[%b]" % b",".join(entries))}
+    listed = orjson.loads(b"[%b]" % b",".join(entries))
+    return {"digest": digest, "count": len(offered), "tools": listed, "time": pipeline.clock()}
 
 
 async def _offered(pipeline: Pipeline, call: Call) -> list[Tool]:

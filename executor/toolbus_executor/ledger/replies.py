@@ -65,6 +65,7 @@ class Verdict:
 
     kind: str
     detail: str = ""
+    marks: str = ""
     seen: Seen | None = None
 
     @staticmethod
@@ -73,7 +74,8 @@ class Verdict:
             return _PLAIN[reply]
         if reply[0] == b"seen":
             return Verdict("seen", seen=Seen.read(reply))
-        return Verdict(*(part.decode() for part in reply))
+        kind, detail, marks = (*reply, b"", b"")[:3]
+        return Verdict(kind.decode(), detail.decode(), marks.decode())
 
 
 _PLAIN = {kind.encode(): Verdict(kind) for kind in ("run", "stored")}

@@ -3,7 +3,7 @@
 --   { 'rerun', head }   an idempotent write whose executor died: start it again
 --   { 'recover', head } any other such write: reconcile it, or report it unknown
 --   { 'wait', on }      ask again later
---   { 'ask', reason }   ask again with the approval policy's answer
+--   { 'ask', ... }      ask again with the approval policy's answer
 --   { 'seen', ... }     the record that answers it
 -- `body` is the gate's refusal if op.refused, and `request` describes a write.
 
@@ -176,7 +176,10 @@ function ops.claim(op, body, request)
     if busy then return { 'wait', busy } end
 
     local cause = approved and approved.head.cause or not tool.trusting and untrusted(op) and 'untrusted_session'
-    if not op.terms and (cause or tool.approval and not op.waived) then return { 'ask', cause or '' } end
+    if cause or tool.approval then
+      local marks = watch(op.locks, record.id)
+      if marks ~= op.marks or cause and not op.terms then return { 'ask', cause or '', marks } end
+    end
     if op.terms and not (approved and approved.head.terms == op.terms) then
       if counted then spend_budget(op, run) end
       ask_for_approval(record, op, run, request)

@@ -14,6 +14,16 @@ local function blocked(names, id)
   end
 end
 
+-- A mark on free locks that taking one erases. It shows whether a write got in while a policy was being asked.
+local function watch(names, id)
+  local marks = ''
+  for _, name in ipairs(names or {}) do
+    call('SET', lock_key(name), '?' .. now .. id, 'PX', HOUR, 'NX')
+    marks = marks .. call('GET', lock_key(name))
+  end
+  return marks
+end
+
 local function lock(record)
   for _, name in ipairs(record.head.locks or {}) do
     call('SET', lock_key(name), record.id, 'PX', RETENTION)

@@ -1,0 +1,193 @@
+"""Sessions, runs and what the client sends."""
+
+import asyncio
+import copy
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+from tests.executor.shop import Shop, response
+from toolbus import Client, Refused, Session, SettingsError, Toolbox
+
+
+@pytest.fixture
+async def h(harness):
+    return await harness(Shop().add("look", "read").add("pay", "write").tools)
+
+
+async def test_a_session_travels_as_text_and_is_otherwise_hidden(h):
+    session = h.session(session_id="s1")
+    text = session.dumps()
+
+    assert (await h.client.run(Session.loads(f"\ufeff{text}\r\n")).call("look")).ok
+    assert repr(session) == "Session(id='s1', tenant='acme', user='u1', service='harness')"
+    assert copy.deepcopy(session) is session
+    with pytest.raises(TypeError, match="secret"):
+        pickle.dumps(session)
+    for broken in ("", text[:150], text.split(".", 2)[2], text.replace("tbs1", "tbs2")):
+        with pytest.raises(ValueError, match="not a whole session") as raised:
+            Session.loads(broken)
+        assert text[5:40] not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"roles": "admin"}, {"tenant": ""}, {"ttl": 0}, {"ttl": 10**6}, {"kind": "root"}, {"max_calls": -1}],
+)
+async def test_the_issuer_refuses_a_wrong_claim(h, wrong):
+    with pytest.raises(ValueError, match=next(iter(wrong))):
+        h.session(**wrong)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+async def test_refresh_renews_the_envelope_once_when_it_nears_its_end(h, plain):
+    renewals = []
+
+    def renew():
+        renewals.append(1)
+        return h.session(session_id="s")
+
+    async def renew_async():
+        return renew()
+
+    run = h.client.run(h.session(session_id="s"), refresh=renew if plain else renew_async)
+    assert (await run.call("pay")).ok
+    assert renewals == []
+    h.clock.advance(2000)
+
+    assert all(result.ok for result in await asyncio.gather(*(run.call("look") for _ in range(3))))
+    assert (await run.call("pay")).replayed
+    assert renewals == [1]
+
+
+async def test_refresh_must_renew_the_same_session(h):
+    run = h.client.run(h.session(), refresh=h.session)
+    h.clock.advance(2000)
+
+    with pytest.raises(ValueError, match="session_id="):
+        await run.call("look")
+
+
+def nested(depth):
+    value = {}
+    for _ in range(depth):
+        value = {"n": value}
+    return value
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"n": float("nan")}, "NaN"),
+        ({"n": "\ud800"}, "surrogate"),
+        ('{"n": "\ud800"}', "surrogate"),
+        ({"n": "x" * 5_000_000}, "256"),
+        ("x" * 5_000_000, "256"),
+        (nested(300), "deeper"),
+        (nested(5000), "deeper"),
+        ([1], "object"),
+    ],
+    ids=range(8),
+)
+async def test_whatever_a_model_writes_is_refused_by_the_executor_and_audited(h, arguments, cause):
+    result = await h.run().call("pay", arguments, step="1")
+
+    assert (result.code, h.audit[0]["code"]) == ("INVALID_ARGS", "INVALID_ARGS")
+    assert cause in result.text
+
+
+@pytest.mark.parametrize("name", ["", "x" * 2_000_000, "a\nb\x1b[2J", "\ud800"], ids=range(4))
+async def test_any_tool_name_gets_a_result(h, name):
+    assert (await h.run().call(name)).code == "TOOL_NOT_ALLOWED"
+    assert len(h.audit[0]["tool"]) <= 256
+
+
+async def test_a_programmers_mistake_raises(h):
+    run = h.run()
+    for options in ({"step": ""}, {"idempotency_key": "k" * 300}, {"timeout": 0}):
+        with pytest.raises(ValueError, match=next(iter(options))):
+            await run.call("pay", **options)
+    with pytest.raises(ValueError, match="call_id"):
+        await run.result("toolu_01")
+    with pytest.raises(ValueError, match="service"):
+        h.client.run(h.issuer.issue(tenant="t", user="u", roles=[], service="other"))
+    with pytest.raises(RuntimeError, match="async with"):
+        Client("harness", kafka="localhost:1").run(run.session)
+    with pytest.raises(SettingsError, match="TOOLBUS_SERVICE"):
+        Client(kafka="localhost:1")
+    assert h.audit == []
+
+
+async def test_an_expired_session_does_not_spoil_the_catalog_for_another(h):
+    old = h.run(ttl=1)
+    h.clock.advance(5)
+
+    refused, listed = await asyncio.gather(old.catalog(), h.run().catalog(), return_exceptions=True)
+
+    assert isinstance(refused, Refused)
+    assert [tool.name for tool in listed] == ["look", "pay"]
+
+
+async def test_a_catalog_larger_than_a_kafka_record_arrives_whole(fleet):
+    tools = Toolbox()
+    for number in range(500):
+        tools.add(
+            f"t{number}", description="é" * 1500, schema={}, handler=lambda c, a: 1, effect="read", roles=[]
+        )
+    await fleet.worker(tools)
+
+    catalog = await (await fleet.client()).run(fleet.session()).catalog()
+
+    assert [tool.name for tool in catalog] == list(tools.tools)
+
+
+async def test_the_default_deadline_follows_the_tools_timeout(harness):
+    tools = Toolbox()
+    tools.add(
+        "slow",
+        description="",
+        schema={},
+        handler=lambda c, a: c.remaining,
+        effect="write",
+        roles=[],
+        timeout=900,
+    )
+
+    assert (await (await harness(tools)).run().call("slow")).value > 800
+
+
+async def test_cancelling_a_dispatch_sends_none_of_the_calls_that_were_waiting(harness):
+    shop = Shop()
+    h = await harness(shop.add("pay", "write", shop.held).tools)
+    run = h.run()
+    dispatching = asyncio.create_task(run.dispatch(response(("pay", 1), ("pay", 2)), step="s"))
+    await shop.started()
+
+    dispatching.cancel()
+    await asyncio.wait([dispatching])
+    shop.go.set()
+
+    assert (await run.call("pay", {"n": 3}, step="s")).ok
+    assert shop.ran == [("pay", 1), ("pay", 3)]
+
+
+async def test_replicas_of_a_service_each_get_their_own_results(fleet):
+    tools = Toolbox()
+    schema = {"properties": {"n": {"type": "integer"}}}
+    tools.add("echo", description="", schema=schema, handler=lambda c, a: a["n"], effect="read", roles=[])
+    await fleet.worker(tools)
+    replicas = [await fleet.client() for _ in range(17)]  # more than there are partitions
+
+    results = await asyncio.gather(
+        *(c.run(fleet.session()).call("echo", {"n": n}) for n, c in enumerate(replicas))
+    )
+
+    assert [result.value for result in results] == list(range(17))
+
+
+def test_importing_the_client_loads_neither_redis_nor_the_executor():
+    code = "import sys; from toolbus import Client; print({'redis', 'toolbus_executor'} & {*sys.modules})"
+
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

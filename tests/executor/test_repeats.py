@@ -1,0 +1,271 @@
+"""Each row of the table of repeats."""
+
+import asyncio
+
+import pytest
+
+from tests.executor.shop import Shop, events_of, forever, redeliver, response
+from tests.fleet import until
+from toolbus import ToolError
+
+
+@pytest.fixture
+def shop():
+    return Shop().add("book", "write").add("cancel", "write").add("look", "read", cache=30)
+
+
+@pytest.mark.parametrize("tool", ["book", "look"])
+async def test_the_same_call_id_runs_once(harness, shop, tool):
+    h = await harness(shop.tools)
+    result = await h.run().call(tool)
+
+    again = await redeliver(h, result)
+
+    assert shop.ran == [(tool, 0)]
+    assert (again["code"], again["effect"], again["replayed"]) == ("OK", result.effect, False)
+
+
+async def test_a_host_key_gives_the_stored_result_in_any_session_for_a_day(harness, shop):
+    h = await harness(shop.tools)
+    first = await h.run().call("book", idempotency_key="k")
+    h.clock.advance(23 * 3600)
+    again = await h.run().call("book", idempotency_key="k")
+
+    assert (again.value, again.text, again.effect, again.replayed) == (
+        first.value,
+        first.text,
+        "applied",
+        True,
+    )
+    assert len(shop.ran) == 1
+    h.clock.advance(25 * 3600)
+    assert not (await h.run().call("book", idempotency_key="k")).replayed
+
+
+async def test_a_host_key_with_other_arguments_or_another_tool_conflicts(harness, shop):
+    run = (await harness(shop.tools)).run()
+    await run.call("book", {"n": 1}, idempotency_key="k")
+
+    for tool, n in (("book", 2), ("cancel", 1)):
+        result = await run.call(tool, {"n": n}, idempotency_key="k")
+        assert (result.code, result.effect) == ("IDEMPOTENCY_CONFLICT", "none")
+    assert shop.ran == [("book", 1)]
+
+
+async def test_a_host_key_belongs_to_one_user_of_one_tenant(harness, shop):
+    h = await harness(shop.tools)
+    for who in ({}, {"user": "u2"}, {"tenant": "other"}):
+        assert not (await h.run(**who).call("book", idempotency_key="k")).replayed
+    assert len(set(shop.keys)) == 3
+
+
+async def test_a_host_key_runs_again_after_no_effect(harness):
+    shop = Shop().add("book", "write", ToolError("PRECONDITION_FAILED"), "booked")
+    run = (await harness(shop.tools)).run()
+
+    assert (await run.call("book", idempotency_key="k", step="s")).effect == "none"
+    assert (await run.call("book", idempotency_key="k", step="s")).value == "booked"
+    assert shop.keys[0] == shop.keys[1]
+
+
+async def test_a_host_key_used_at_the_same_moment_runs_once(harness, shop):
+    h = await harness(shop.tools)
+    results = await asyncio.gather(*(h.run().call("book", idempotency_key="k") for _ in range(5)))
+
+    assert len(shop.ran) == 1
+    assert sorted(result.replayed for result in results) == [False] + [True] * 4
+
+
+@pytest.mark.parametrize("repeatable", [False, True])
+async def test_the_same_write_as_an_unknown_one_stays_unknown_for_that_user(harness, repeatable):
+    shop = Shop().add("pay", "write", RuntimeError(), "paid", repeatable=repeatable)
+    h = await harness(shop.tools)
+    assert (await h.run().call("pay")).code == "OUTCOME_UNKNOWN"
+    h.clock.advance(90 * 24 * 3600)
+
+    for options in ({}, {"idempotency_key": "new"}):
+        again = await h.run().call("pay", **options)
+        assert (again.code, again.effect, again.replayed) == ("OUTCOME_UNKNOWN", "unknown", True)
+    assert len(shop.ran) == 1
+    assert (await h.run().call("pay", {"n": 1})).ok
+    assert (await h.run(user="u2").call("pay")).ok
+
+
+async def test_the_same_write_in_a_new_run_waits_to_see_whether_the_first_becomes_unknown(harness):
+    shop = Shop().add("pay", "write", forever, timeout=0.3)
+    h = await harness(shop.tools)
+    results = await asyncio.gather(h.run().call("pay"), h.run().call("pay"))
+
+    assert [result.code for result in results] == ["OUTCOME_UNKNOWN"] * 2
+    assert len(shop.ran) == 1
+
+
+async def test_a_recorded_step_gives_the_stored_results_on_another_replica(harness, shop):
+    shop.add("ping", "write", repeatable=True)
+    h = await harness(shop.tools)
+    session, calls = h.session(), response(("book", 1), ("ping", 1), ("ping", 1))
+    first = await h.client.run(session, id="r").dispatch(calls, step="1")
+    await h.client.run(session, id="r").call("cancel", step="2")
+
+    again = await h.client.run(session, id="r").dispatch(calls, step="1")
+
+    assert again.messages == first.messages
+    assert all(result.replayed for result in again.results)
+    assert [tool for tool, _ in shop.ran] == ["book", "ping", "ping", "cancel"]
+
+
+async def test_a_repeatable_tool_runs_each_time_however_it_is_spelled(harness):
+    shop = Shop().add("ping", "write", repeatable=True)
+    run = (await harness(shop.tools)).run()
+    for arguments in ('{"n":3}', '{"n": 3.0}', '"{\\"n\\":3}"', "", "{}", '{"n":null}'):
+        assert not (await run.call("ping", arguments, step="s")).replayed
+    assert not (await run.call("ping")).replayed
+    assert len(set(shop.keys)) == 7
+
+
+async def test_the_same_write_in_a_round_is_not_run_and_the_model_is_told(harness, shop):
+    round_ = await (await harness(shop.tools)).run().dispatch(response(("book", 1), ("book", 1), ("book", 2)))
+
+    first, second, _ = round_.results
+    assert (second.value, second.effect, second.replayed) == (first.value, "applied", True)
+    assert second.text == f"Not run again: this is the result of the same call, made earlier.\n{first.text}"
+    assert shop.ran == [("book", 1), ("book", 2)]
+
+
+async def test_the_same_write_as_in_the_latest_round_with_an_effect_is_not_run(harness, shop):
+    shop.add("fail", "write", ToolError("NOT_FOUND"))
+    run = (await harness(shop.tools)).run()
+    results = [await run.call(tool) for tool in ("book", "look", "fail", "book", "book")]
+
+    assert [result.replayed for result in results] == [False, False, False, True, True]
+
+
+async def test_a_write_that_had_no_effect_may_be_tried_again(harness, shop):
+    shop.add("flaky", "write", ToolError("RETRYABLE", effect="none"), "done")
+    run = (await harness(shop.tools)).run()
+    await run.dispatch(response(("book", 1), ("flaky", 1)))
+
+    assert (await run.call("flaky", {"n": 1})).value == "done"
+
+
+async def test_book_cancel_book_all_run_and_a_new_run_starts_afresh(harness, shop):
+    h = await harness(shop.tools)
+    run = h.run()
+    for tool in ("book", "cancel", "book"):
+        await run.call(tool)
+    await h.client.run(run.session).call("book")
+
+    assert [tool for tool, _ in shop.ran] == ["book", "cancel", "book", "book"]
+
+
+async def test_a_stored_host_key_does_not_leak_into_the_next_round(harness, shop):
+    run = (await harness(shop.tools)).run()
+    await run.call("book", idempotency_key="k")
+    await run.call("cancel")
+    await run.call("book", idempotency_key="k")
+
+    assert not (await run.call("book")).replayed
+
+
+async def test_a_cached_read_lasts_for_its_time_in_its_run(harness, shop):
+    shop.add("fresh", "read")
+    h = await harness(shop.tools)
+    run = h.run()
+    replayed = [(await run.call(tool)).replayed for tool in ("look", "look", "fresh", "fresh")]
+    assert replayed == [False, True, False, False]
+
+    assert not (await h.client.run(run.session).call("look")).replayed
+    assert not (
+        await h.client.run(h.session(tenant="other", session_id=run.session.id), id=run.id).call("look")
+    ).replayed
+    h.clock.advance(31)
+    assert not (await run.call("look")).replayed
+
+
+async def test_a_write_ends_the_runs_cache(harness, shop):
+    run = (await harness(shop.tools)).run()
+    results = [await run.call(tool) for tool in ("look", "book", "look", "look")]
+
+    assert [result.replayed for result in results] == [False, False, False, True]
+
+
+async def test_a_read_that_overlaps_a_write_is_not_cached(harness, shop):
+    shop.add("slow", "write", shop.held)
+    run = (await harness(shop.tools)).run()
+    write = asyncio.create_task(run.call("slow"))
+    await shop.started()
+    during = [await run.call("look"), await run.call("look")]
+    shop.go.set()
+    await write
+
+    assert [result.replayed for result in (*during, await run.call("look"))] == [False] * 3
+
+
+async def test_a_failure_is_not_cached(harness):
+    shop = Shop().add("look", "read", RuntimeError(), "seen", cache=30)
+    run = (await harness(shop.tools)).run()
+
+    assert [(await run.call("look")).code for _ in range(2)] == ["TOOL_FAILED", "OK"]
+
+
+async def test_writes_on_a_resource_run_one_at_a_time_within_a_tenant(harness):
+    inside, most = [], []
+
+    async def step():
+        inside.append(1)
+        await asyncio.sleep(0.005)
+        most.append(len(inside))
+        inside.pop()
+
+    shop = (
+        Shop()
+        .add("a", "write", step, resource=["x", "y:{n}"])
+        .add("b", "write", step, resource=lambda _: "x")
+    )
+    shop.add("hold", "write", shop.held, resource="x")
+    h = await harness(shop.tools)
+    elsewhere = asyncio.create_task(h.run(tenant="other").call("hold"))
+    await shop.started()
+
+    results = await asyncio.gather(*(h.run().call("ab"[n % 2], {"n": n}) for n in range(20)))
+
+    assert all(result.ok for result in results)
+    assert most == [1] * 20
+    shop.go.set()
+    assert (await elsewhere).ok
+
+
+async def test_a_write_that_never_gets_its_lock_has_no_effect(harness):
+    shop = Shop()
+    shop.add("hold", "write", shop.held, resource="x")
+    h = await harness(shop.tools)
+    await h.run().call("hold", wait=0)
+    await shop.started()
+
+    result = await h.run().call("hold", {"n": 1}, timeout=0.2)
+    await until(lambda: events_of(h, result))
+    shop.go.set()
+
+    assert (events_of(h, result)[0]["code"], events_of(h, result)[0]["effect"]) == ("TIMEOUT", "none")
+    assert (await redeliver(h, result))["code"] == "TIMEOUT"
+    assert len(shop.ran) == 1
+
+
+async def test_a_round_runs_reads_side_by_side_and_writes_alone(harness):
+    log = []
+
+    def step(name, wait_for=None):
+        async def run():
+            log.append(f"+{name}")
+            await until(lambda: not wait_for or wait_for in log)
+            await asyncio.sleep(0.01)
+            log.append(f"-{name}")
+
+        return run
+
+    shop = Shop().add("a", "read", step("a", "+b")).add("b", "read", step("b", "-a"))
+    shop.add("w", "write", step("w")).add("c", "read", step("c"))
+    round_ = await (await harness(shop.tools)).run().dispatch(response(*((name, 0) for name in "abwc")))
+
+    assert all(result.ok for result in round_.results)
+    assert log == ["+a", "+b", "-a", "-b", "+w", "-w", "+c", "-c"]

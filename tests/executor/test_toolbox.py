@@ -1,0 +1,314 @@
+"""Registration, and what a handler is given and may give back."""
+
+import asyncio
+import json
+import threading
+import time
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from pydantic import BaseModel, Field, create_model
+
+from tests.executor.shop import Args, Shop
+from tests.fleet import until
+from toolbus import Approval, Context, Rate, SettingsError, Toolbox, ToolError
+from toolbus.testing import Harness
+
+READ, WRITE = {"effect": "read", "roles": []}, {"effect": "write", "roles": []}
+
+
+async def handler(ctx, args: Args):
+    return args.n
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"roles": []}, "State effect="),
+        ({"effect": "read"}, "State roles="),
+        ({"effect": "read", "roles": "admin"}, "list of names"),
+        ({"effect": "read", "roles": None}, "list of names"),
+        ({"effect": "wirte", "roles": []}, "effect must be one of"),
+        ({"effect": "external", "roles": []}, "must state approval="),
+        ({"effect": "irreversible", "roles": []}, "must state approval="),
+        (READ | {"timout": 1}, "timout is not an option"),
+        (READ | {"timeout": 0}, "timeout must be"),
+        (READ | {"timeout": float("nan")}, "timeout must be"),
+        (READ | {"resource": "x"}, "resource= contradicts"),
+        (READ | {"approval": Approval(roles=[])}, "approval= contradicts"),
+        (WRITE | {"cache": 5}, "cache= contradicts"),
+        (WRITE | {"approval": True}, "must be an Approval"),
+        (WRITE | {"resource": "order:{id}"}, "not an argument"),
+        (WRITE | {"resource": "n"}, "one lock for all"),
+        (READ | {"audit_args": ["m"]}, "not an argument"),
+        (READ | {"authorize": True}, "must be a function"),
+        (READ | {"rate": "10/min"}, "rate must be like"),
+        (READ | {"rate": [Rate(1, 60), Rate(2, 60)]}, "Two rates"),
+        (READ | {"max_result_chars": 10**7}, "max_result_chars"),
+        (READ | {"name": "toolbus.result"}, "taken"),
+        (READ | {"name": "two words"}, "A name has"),
+    ],
+)
+def test_a_wrong_registration_names_its_cause(options, cause):
+    with pytest.raises(ValueError, match=f"Cannot register the tool.*{cause}"):
+        Toolbox().tool(**options)(handler)
+
+
+def test_a_handler_takes_ctx_and_a_model_and_a_name_is_used_once():
+    tools = Toolbox()
+    tools.tool(**READ)(handler)
+    for function, cause in [
+        (handler, "taken"),
+        (lambda args: 1, r"\(ctx, args\)"),
+        (lambda c, a: 1, "pydantic"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            tools.tool(name="handler" if function is handler else "other", **READ)(function)
+
+
+@pytest.mark.parametrize("name", ["tenantId", "tenant", "user_id", "userName", "role", "roles"])
+def test_an_argument_named_like_an_identity_needs_authorize(name):
+    async def tool(ctx, args):
+        return None
+
+    tool.__annotations__["args"] = create_model("Named", **{name: (str, ...)})
+    with pytest.raises(ValueError, match=name):
+        Toolbox().tool(**READ)(tool)
+    Toolbox().tool(**READ, authorize=lambda ctx, args: True)(tool)
+
+
+async def test_the_context_comes_from_the_session_and_the_lifespan(harness):
+    closed = []
+
+    async def lifespan():
+        yield "pool"
+        closed.append(True)
+
+    tools = Toolbox(lifespan=lifespan)
+
+    @tools.tool(**READ, timeout=20)
+    def who(ctx: "Context[str]", args: "Args"):
+        ctx.claims["plan"] = "changed"
+        return [
+            ctx.tenant,
+            ctx.user,
+            [*ctx.roles],
+            ctx.service,
+            ctx.session_id,
+            ctx.claims,
+            ctx.state,
+            ctx.remaining,
+        ]
+
+    async with Harness(tools) as h:
+        run = h.run(tenant="t", user="u", roles=["r"], session_id="s", claims={"plan": "gold"})
+        *identity, remaining = (await run.call("who")).value
+        assert (await run.call("who", timeout=10)).value[-1] <= 10
+
+    assert identity == ["t", "u", ["r"], "harness", "s", {"plan": "gold"}, "pool"]
+    assert remaining <= 20
+    assert closed
+
+
+async def test_all_roles_and_the_sessions_tool_list_decide_what_is_offered_and_run(harness):
+    h = await harness(
+        Shop().add("open", "read").add("both", "read", roles=["a", "b"]).add("unlisted", "read").tools
+    )
+    run = h.run(roles=["a"], tools=["open", "both"])
+
+    assert [tool.name for tool in await run.catalog()] == ["open"]
+    results = [await run.call(tool) for tool in ("open", "both", "unlisted", "absent")]
+    assert [result.code for result in results] == ["OK", "FORBIDDEN", "TOOL_NOT_ALLOWED", "TOOL_NOT_ALLOWED"]
+    assert results[2].text == results[3].text
+    assert await h.run(tools=[]).catalog() == []
+
+
+class Public(BaseModel):
+    name: str
+    full_name: str = Field("", serialization_alias="fullName")
+
+
+class Private(Public):
+    password: str
+
+
+@dataclass
+class Row:
+    name: str
+    password: str
+
+
+@pytest.mark.parametrize(
+    "value", [Private(name="a", password="p"), Row("a", "p"), {"name": "a", "password": "p"}]
+)
+async def test_the_return_type_is_a_projection(harness, value):
+    tools = Toolbox()
+
+    @tools.tool(**READ)
+    async def look(ctx, args: Args) -> dict[str, list[Public]]:
+        return {"rows": [value]}
+
+    assert (await (await harness(tools)).run().call("look")).value == {
+        "rows": [{"name": "a", "fullName": ""}]
+    }
+
+
+async def test_a_result_that_does_not_fit_its_type_is_neither_sent_nor_logged(harness, caplog):
+    tools = Toolbox()
+
+    @tools.tool(**READ)
+    async def look(ctx, args: Args) -> Public:
+        return {"name": ["private words"]}
+
+    result = await (await harness(tools)).run().call("look")
+
+    assert (result.code, result.reason) == ("TOOL_FAILED", "bad_result")
+    assert "name (string_type)" in caplog.text
+    assert "private words" not in caplog.text + result.text
+
+
+@pytest.mark.parametrize(
+    ("value", "code"), [("é\n" * 5, "OK"), ("é" * 11, "RESULT_TOO_LARGE"), (["é" * 6], "OK")]
+)
+async def test_the_bound_is_on_the_characters_that_the_model_reads(harness, value, code):
+    result = (
+        await (await harness(Shop().add("look", "read", value, max_result_chars=10).tools)).run().call("look")
+    )
+
+    assert (result.code, result.value) == (code, value if code == "OK" else None)
+
+
+@pytest.mark.parametrize("unit", ["😀", '"', "\\"])
+async def test_the_largest_result_can_be_sent_and_asked_after(fleet, unit):
+    value = unit * 200_000
+    await fleet.worker(Shop().add("look", "read", value, max_result_chars=200_000).tools)
+    run = (await fleet.client()).run(fleet.session())
+
+    result = await run.call("look")
+
+    assert result.value == (await run.result(result.call_id)).value == value
+
+
+async def test_a_tool_gets_only_its_own_secrets_and_they_never_leave(harness):
+    tools, secret = Toolbox(), "sk-live-0123456789"
+
+    class Said(BaseModel):
+        text: str = ""
+
+    @tools.tool(**WRITE, secrets=["API_KEY"], audit_args=["text"], resource="r:{text}")
+    async def echo(ctx, args: Said):
+        if args.text:
+            raise ToolError("NOT_FOUND", f"The backend said: bad key {ctx.secret('API_KEY')}")
+        return {"header": f"Bearer {ctx.secret('API_KEY')}"}
+
+    @tools.tool(**READ)
+    async def nosy(ctx, args: Args):
+        return len(ctx.secret("API_KEY"))
+
+    h = await harness(tools, secrets={"API_KEY": secret})
+    run = h.run()
+    results = [await run.call("echo"), await run.call("echo", {"text": secret}), await run.call("nosy")]
+    await run.call(secret)
+
+    assert results[0].value == {"header": "Bearer [redacted]"}
+    assert [result.code for result in results] == ["OK", "NOT_FOUND", "TOOL_FAILED"]
+    assert json.loads(h.audit[1]["args"]) == {"text": "[redacted]"}
+    assert secret not in f"{[result.text for result in results]} {h.audit}"
+
+
+async def test_an_executor_does_not_start_without_a_declared_secret(harness):
+    with pytest.raises(SettingsError, match="NO_SUCH_SECRET"):
+        await harness(Shop().add("look", "read", secrets=["NO_SUCH_SECRET"]).tools)
+
+
+async def test_ctx_http_reaches_only_the_declared_host(harness):
+    seen = []
+
+    class Hello(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(self.path)
+            self.send_response(204)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hello) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        url, tools = f"http://127.0.0.1:{server.server_port}", Toolbox()
+
+        async def fetch(ctx, args: Args):
+            return (await ctx.http.get(f"{url}/{args.n}")).status_code
+
+        def fetch_plain(ctx, args: Args):
+            return ctx.blocking_http.get(f"{url}/{args.n}").status_code
+
+        tools.tool(name="declared", hosts=[url], **READ)(fetch)
+        tools.tool(name="plain", hosts=[url], **READ)(fetch_plain)
+        tools.tool(name="undeclared", **READ)(fetch)
+        try:
+            run = (await harness(tools)).run()
+            results = [await run.call(name, {"n": n}) for n, name in enumerate(tools.tools)]
+        finally:
+            await asyncio.to_thread(server.shutdown)
+
+    assert [result.value for result in results] == [204, 204, None]
+    assert seen == ["/0", "/1"]
+
+
+async def test_a_handler_that_blocks_the_loop_is_named(caplog):
+    tools = Toolbox()
+
+    @tools.tool(**READ)
+    async def sluggish(ctx, args: Args):
+        ends = time.monotonic() + 30
+        while "sluggish" not in caplog.text and time.monotonic() < ends:
+            time.sleep(0.05)
+
+    async with Harness(tools) as h:
+        await h.run().call("sluggish")
+
+    assert await until(lambda: "sluggish" in caplog.text, 1)
+
+
+async def test_the_audit_event_says_who_did_what_and_holds_no_unnamed_argument(harness):
+    tools = Toolbox()
+
+    class Refund(BaseModel):
+        order: str
+        card: str
+
+    @tools.tool(**WRITE, audit_args=["order"], resource="order:{order}", version=3)
+    async def refund(ctx, args: Refund):
+        return "receipt-77"
+
+    h = await harness(tools)
+    run = h.run(session_id="s")
+    result = await run.call("refund", {"order": "o1", "card": "4111-1111"}, step="1")
+    await run.call("refund", '{"card": "4111-1111", "order": "o1"}')
+    await run.call("refund", {"order": "o1", "card": "4111-2222"})
+
+    first, same, other = h.audit
+    assert (
+        first.items()
+        >= {
+            "issuer": "harness",
+            "tenant": "acme",
+            "user": "u1",
+            "service": "harness",
+            "session": "s",
+            "run": run.id,
+            "step": "1",
+            "call_id": result.call_id,
+            "tool": "refund",
+            "tool_version": "3",
+            "args": '{"order":"o1"}',
+            "decision": "allow",
+            "code": "OK",
+            "effect": "applied",
+            "replayed": False,
+        }.items()
+    )
+    assert first["resources"] == ["order:o1"]
+    assert first["args_hash"] == same["args_hash"] != other["args_hash"]
+    assert (same["replayed"], same["subject"]) == (True, result.call_id)
+    assert "4111-" not in str(h.audit)
+    assert "receipt" not in str(h.audit)

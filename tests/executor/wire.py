@@ -1,0 +1,30 @@
+"""Calls made by hand, as a client in another language or a hostile service would make them."""
+
+import time
+
+from toolbus_schemas import events, topics
+from toolbus_schemas.ids import new_call_id
+
+
+def call_record(session, tool, arguments=b"{}", *, partition=0, call_id=None, **body):
+    now = int(time.time() * 1000)
+    fields = {
+        "sent_at": now,
+        "deadline": now + 120_000,
+        "step": "",
+        "idempotency_key": "0",
+        "host_key": False,
+        "keep": False,
+        "arguments": arguments,
+    } | body
+    call_id = call_id or new_call_id(fields["sent_at"], fields["deadline"])
+    return call_id, events.encode_call(
+        session._envelope, session._key, call_id, "run", tool, partition, fields
+    )
+
+
+async def publish(fleet, *values, topic=None, partition=0, key=b"key"):
+    publisher = await fleet.bus.publisher()
+    for value in values:
+        assert await publisher.send(topic or topics.calls(fleet.name), partition, key, value)
+    await publisher.close()
