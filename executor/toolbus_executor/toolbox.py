@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from typing import Any, TypeVar, Unpack, get_type_hints
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_type_hints
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from toolbus_schemas.approvals import ApprovalRequest
 from toolbus_schemas.catalog import BUILTIN_PREFIX
+from toolbus_schemas.settings import SettingsError
 
 from .arguments import Arguments
 from .options import Approval, Rate, error_code, rates
 from .tools import Tool, ToolOptions, checked
+
+if TYPE_CHECKING:
+    from .mounts import Mount, MountedOptions
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 Lifespan = Callable[[], AbstractAsyncContextManager[Any] | AsyncIterator[Any]]
@@ -22,7 +28,7 @@ ANY_JSON: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 class Toolbox:
-    """Tools are registered with `tool` or `add`.
+    """Tools are registered with `tool`, `add` or `mount`.
 
     lifespan: an async context manager, entered once for each executor; what it yields is `ctx.state`.
     errors: exception types that handlers may raise, and the code that each stands for.
@@ -41,6 +47,7 @@ class Toolbox:
         on_approval: Callable[[ApprovalRequest], Any] | None = None,
     ) -> None:
         self.tools: dict[str, Tool] = {}
+        self.mounts: dict[str, Mount] = {}
         self.errors = {kind: error_code(code) for kind, code in (errors or {}).items()}
         self.rate = rates(rate)
         self.untrusted_approval = untrusted_approval or Approval(roles=[])
@@ -74,10 +81,41 @@ class Toolbox:
         """Register a tool from a JSON Schema. The handler's `args` is a dict."""
         self._register(name, description, handler, lambda: Arguments.from_schema(dict(schema)), options)
 
+    def mount(
+        self,
+        name: str,
+        *,
+        tools: Mapping[str, MountedOptions],
+        command: Sequence[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        url: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        refusals: Mapping[str, str] | None = None,
+        lock: Path | str = "mcp.lock.json",
+    ) -> None:
+        """Put an MCP server's tools behind the fleet: one started by `command`, or one at `url`.
+
+        tools: the only ones to expose, each with its options, and a `name` or `description` to use instead.
+        refusals: patterns that start an error after which nothing has happened, and the code for each.
+        lock: where `toolbus mcp accept` pins their definitions. A tool that differs from its pin is disabled.
+        """
+        from .mounts import Mount, Server, require_sdk
+
+        require_sdk()
+        try:
+            if name in self.mounts:
+                raise ValueError("That name is taken.")
+            server = Server(command, env or {}, url, headers or {})
+            self.mounts[name] = Mount(self, name, server, tools, refusals or {}, Path(lock).absolute())
+        except (ValueError, re.error) as error:
+            raise SettingsError(f"Cannot mount {name!r}. {error}") from None
+
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Any]:
-        """Enter the lifespan, and give its state."""
+        """Connect to the mounted servers, enter the lifespan, and give its state."""
         async with AsyncExitStack() as stack:
+            for mount in self.mounts.values():
+                await stack.enter_async_context(mount.opened())
             lifespan: Any = self._lifespan
             if inspect.isasyncgenfunction(lifespan):
                 lifespan = asynccontextmanager(lifespan)

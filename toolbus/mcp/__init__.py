@@ -1,0 +1,1 @@
+"""A session's tools as an MCP server. Its modules need the `mcp` extra."""

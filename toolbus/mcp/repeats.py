@@ -1,0 +1,50 @@
+"""Telling a resent write from a deliberate repeat, with nothing remembered here.
+
+A resend is the same call under a new request id, so a write's idempotency key is made from the session, tool
+and arguments. Whoever is told that the write was not run again gets a ticket, and the same call with that
+ticket has a new key. A model cannot make a ticket up, so it repeats only a write that it saw happen.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from hashlib import blake2b
+from typing import Any
+
+from toolbus.sessions import Session
+
+TICKET = "toolbus_repeat"
+TICKET_SCHEMA = {
+    "type": "string",
+    "description": "Leave this out, unless an earlier result gave you a value for it.",
+}
+_NONCE_CHARS = 8
+
+
+class Sameness:
+    """What makes two calls of one session the same."""
+
+    def __init__(self, session: Session, tool: str, arguments: dict[str, Any]) -> None:
+        same = json.dumps([session.tenant, session.user, session.id, tool, arguments], sort_keys=True)
+        self._digest = blake2b(same.encode()).digest()
+
+    def key(self, ticket: object) -> str:
+        """Anything but a ticket for this very call counts as no ticket."""
+        genuine = (
+            isinstance(ticket, str) and ticket.isascii() and ticket == self._ticket(ticket[:_NONCE_CHARS])
+        )
+        return f"mcp-{self._sign(f'key {ticket}' if genuine else 'key', 20)}"
+
+    def notice(self) -> str:
+        ticket = self._ticket(os.urandom(_NONCE_CHARS // 2).hex())
+        return (
+            "Not run again: this is the result of the same call, made earlier, and things may have changed "
+            f'since. Only if the user wants it done once more, call it again and add "{TICKET}": "{ticket}".'
+        )
+
+    def _ticket(self, nonce: str) -> str:
+        return nonce + self._sign(f"ticket {nonce}", 4)
+
+    def _sign(self, text: str, size: int) -> str:
+        return blake2b(text.encode(), key=self._digest, digest_size=size).hexdigest()
