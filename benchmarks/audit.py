@@ -34,6 +34,7 @@ from toolbus_schemas.topics import AUDIT_PARTITIONS
 TOOLBUS = [sys.executable, "-m", "toolbus", "audit"]
 PATIENCE_SECONDS = 900
 KILLS = 3
+STALL_SECONDS = 10
 
 
 @dataclass
@@ -74,7 +75,7 @@ async def watch(name, events, child, done):
         if process.status() != psutil.STATUS_ZOMBIE:
             memory.append(process.memory_info().rss // 10**6)
         cpu = sum(process.cpu_times()[:2])
-        if await done(process):
+        if await done():
             break
         if child.wait(0) not in (None, 0) or time.monotonic() > began + PATIENCE_SECONDS:
             raise failure(f"{name} did not finish", child)
@@ -86,7 +87,7 @@ async def watch(name, events, child, done):
 async def forward(topic, events, name, sink, **settings):
     group = name.replace(" ", "-")
 
-    async def committed(_):
+    async def committed():
         return await topic.lag(group) == 0
 
     with start(topic, "forward", sink, "--name", group, **settings) as child:
@@ -94,7 +95,7 @@ async def forward(topic, events, name, sink, **settings):
 
 
 async def verify(topic, events, name, *paths):
-    async def ended(_):
+    async def ended():
         return f"OK: {events} genuine" in child.output()
 
     with start(topic, "verify", *paths) as child:
@@ -123,6 +124,19 @@ async def measure(topic, events):
         await asyncio.sleep(2)  # for rsyslog's own queue
         with output.open("rb") as lines:
             expect("syslog", sum(1 for _ in lines), events)
+
+
+async def stalled(topic):
+    """The peak megabytes of the forwarder that holds most: one whose Splunk acknowledges nothing."""
+    with Hec(acks=True) as server:
+        server.indexing = False
+        with start(topic, "forward", "splunk", "--name", "stalled", url=server.url, token=Hec.token) as child:
+            until = time.monotonic() + STALL_SECONDS
+
+            async def waited():
+                return time.monotonic() > until
+
+            return (await watch("stalled", 0, child, waited)).peak_mb
 
 
 async def kill_in_flight(topic, events):
@@ -166,6 +180,8 @@ async def run(bootstrap, folder, options):
             ratio = f"  {one.per_second / rate:.1f}x an executor" if (rate := options.executor_rate) else ""
             figures = f"{one.per_second:>10,}{one.per_cpu_second:>11,}{one.early_mb:>10}{one.peak_mb:>9}"
             print(f"{one.name:18}{figures}{ratio}", flush=True)
+        stalled_mb = await stalled(topic)
+        print(f"Behind a sink that acknowledges nothing: {stalled_mb} MB")
         killed = await kill_in_flight(topic, events)
     print(
         "Killed {kills} times: {lost} lost, {written_twice} written twice, {findings} findings".format(
@@ -173,7 +189,13 @@ async def run(bootstrap, folder, options):
         )
     )
     if options.json:
-        document = {"events": events, "batch": options.batch, "results": results, "killed": killed}
+        document = {
+            "events": events,
+            "batch": options.batch,
+            "results": results,
+            "stalled_mb": stalled_mb,
+            "killed": killed,
+        }
         options.json.write_text(json.dumps(document, indent=2))
     return 1 if killed["lost"] or killed["findings"] else 0
 

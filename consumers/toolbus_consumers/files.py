@@ -23,6 +23,7 @@ MAX_LINE_BYTES = 2 * 1024 * 1024
 # Lines held under one seal, beyond those it lists. A genuine batch is at most a Kafka record.
 MAX_EXTRA_LINES = 1000
 MAX_BATCH_BYTES = 64 * 1024 * 1024
+_SEAL_START = b'{"class_uid":0,'
 
 
 class _Line(NamedTuple):
@@ -68,23 +69,29 @@ class _Reader:
 
     def read(self, stream: BinaryIO) -> None:
         for number, raw in enumerate(_lines(stream), 1):
-            text = raw.removeprefix(BOM_UTF8).strip()
-            if not text:
-                continue
-            try:
-                document = orjson.loads(text)
-            except orjson.JSONDecodeError:
-                if not raw.endswith(b"\n"):
-                    self._verifier.notes.append(
-                        f"{self._at(number)} was cut off in writing, and is left out."
-                    )
-                    self._end_batch(at_end=True, torn=True)
-                    return
-                document = None
-            self._take(number, text, document if isinstance(document, dict) else {})
+            if text := raw.removeprefix(BOM_UTF8).strip():
+                try:
+                    self._take(number, text, orjson.loads(text))
+                except orjson.JSONDecodeError:
+                    self._take_broken(number, text, last=not raw.endswith(b"\n"))
         self._end_batch(at_end=True)
 
-    def _take(self, number: int, text: bytes, document: dict[str, Any]) -> None:
+    def _take_broken(self, number: int, text: bytes, last: bool) -> None:
+        # Where the next start has written on behind a torn line, as after `>>` or `cat`, a seal follows it.
+        torn, start, rest = (text, b"", b"") if last else text.rpartition(_SEAL_START)
+        if not (torn and _is_cut_off(torn)):
+            self._take(number, text, None)
+            return
+        self._verifier.notes.append(f"{self._at(number)} was cut off in writing, and is left out.")
+        self._end_batch(at_end=True, torn=True)
+        if start:
+            try:
+                self._take(number, start + rest, orjson.loads(start + rest))
+            except orjson.JSONDecodeError:
+                self._take(number, text, None)
+
+    def _take(self, number: int, text: bytes, parsed: object) -> None:
+        document = parsed if isinstance(parsed, dict) else {}
         kind = document.get("class_uid")
         if kind == ocsf.BASE_EVENT:
             self._end_batch()
@@ -165,6 +172,15 @@ def _lines(stream: BinaryIO) -> Iterator[bytes]:
                 line = stream.readline(MAX_LINE_BYTES)
             line = b"(too long)\n"
         yield line
+
+
+def _is_cut_off(text: bytes) -> bool:
+    """Whether it is the start of a JSON value, with no whole one that a reader could take for an event."""
+    try:
+        jiter.from_json(text)
+    except ValueError as error:
+        return str(error).startswith("EOF")
+    return False
 
 
 def _base64(text: Any) -> bytes:

@@ -58,7 +58,9 @@ class Cef:
 
 def _item(document: ocsf.Document, stable_time: int) -> Item:
     uid = document["metadata"]["uid"]
-    return Item(uid, document["time"], stable_time, document["severity_id"], ocsf.line(document))
+    # A copy, since orjson's bytes keep their whole buffer, and thousands of items may wait for a sink.
+    body = memoryview(ocsf.line(document)).tobytes()
+    return Item(uid, document["time"], stable_time, document["severity_id"], body)
 
 
 def _stable_time(event: AuditEvent) -> int:

@@ -109,6 +109,19 @@ def test_a_kill_at_any_byte_is_no_alarm(verify):
     assert "0.jsonl:6 was cut off" in before_restart.notes[0]
 
 
+def test_a_restart_may_write_on_behind_a_torn_line(verify):
+    values = log.chain(3)
+    report = verify(joined(log.lines(values[:2]))[:-20] + joined(log.lines(values[1:])))
+    assert report.ok and report.chains[0].end == 9 and len(report.notes) == 1
+
+
+def test_a_forged_line_cannot_pass_for_a_torn_one(verify):
+    first, second = (log.lines([value]) for value in log.chain(2))
+    forged = other_user(first[1])
+    assert not verify(joined(first) + forged + b" x").ok
+    assert not verify(joined(first) + forged + joined(second)).ok
+
+
 def test_a_torn_line_hides_no_removal(verify):
     values = log.chain(3)
     assert named(verify(joined(log.lines(values[:2]))[:-20], log.lines(values[2:]))) == [("removed", 3, 5)]

@@ -40,10 +40,14 @@ class Splunk:
         self._labels = orjson.dumps(labels)[1:-1]
         self._ack_seconds = settings.sink_ack_seconds
         self._acks_off = False
+        self._uploads = asyncio.Semaphore(4)
         self._awaited: dict[int, object] = {}
 
     async def send(self, items: Sequence[Item]) -> Receipt:
-        status, answer = await self._endpoint.request("POST", f"{self._collector}/event", self._body(items))
+        async with self._uploads:
+            status, answer = await self._endpoint.request(
+                "POST", f"{self._collector}/event", self._body(items)
+            )
         ack = answer.get("ackId", answer.get("ackID"))
         if status == 200 and answer.get("code") == 0:
             self._acks_off = ack is None
