@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import signal
+import time
 import traceback
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,11 +14,10 @@ from typing import Any
 
 import uvloop
 
-from benchmarks.load import Job, Meter, Sample, closed_loop, open_loop
+from benchmarks.load import PATIENCE_SECONDS, Job, Meter, Sample, closed_loop, open_loop, rss_mb
 from benchmarks.workload import collect_rarely
 
 _FIRST_GUESS = 10_000  # calls a second
-_PATIENCE_SECONDS = 900
 
 
 class Driver:
@@ -42,14 +42,19 @@ class Driver:
         """Do all that comes before the clock starts."""
         self._kind = repr(replace(job, seconds=0))
         rate = job.rate or 1.5 * self._fastest.get(self._kind, min(_FIRST_GUESS, 1000 * job.in_flight))
-        self._pipe.send((replace(job, calls=job.calls or int(rate * (job.lead_in + job.seconds))), self.pids))
+        calls = job.calls or job.width + int(rate * (job.lead_in + job.seconds))
+        self._pipe.send((replace(job, calls=calls), self.pids))
         self._answer()
 
     def start(self) -> None:
         self._pipe.send("start")
 
-    def finished(self, within: float) -> bool:
-        return self._pipe.poll(within)
+    def peak_mb(self, pid: int) -> float:
+        """The most memory that a process holds until the job has ended."""
+        peak, ends = rss_mb(pid), time.monotonic() + PATIENCE_SECONDS
+        while not self._pipe.poll(0.1) and time.monotonic() < ends:
+            peak = max(peak, rss_mb(pid))
+        return peak
 
     def finish(self) -> Sample:
         sample: Sample = self._answer()
@@ -61,8 +66,8 @@ class Driver:
         self._process.join()
 
     def _answer(self) -> Any:
-        if not self.finished(_PATIENCE_SECONDS):
-            raise TimeoutError(f"The client said nothing for {_PATIENCE_SECONDS} s.")
+        if not self._pipe.poll(PATIENCE_SECONDS):
+            raise TimeoutError(f"The client said nothing for {PATIENCE_SECONDS} s.")
         answer = self._pipe.recv()
         if isinstance(answer, str):
             raise RuntimeError(f"The client failed, so the run does not count.\n{answer}")

@@ -5,7 +5,7 @@ import os
 import random
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import psutil
@@ -16,6 +16,7 @@ from benchmarks.workload import Call, Lookup, Shape
 # One conversation after another: it makes a call and checks the result.
 Lane = Callable[[Call], Awaitable[None]]
 
+PATIENCE_SECONDS = 900
 _numbers = count(os.getpid() * 10**8)
 
 
@@ -28,10 +29,20 @@ class Job:
     calls: int = 0  # it ends early after this many; sessions are issued for them all
     rate: float = 0  # arrivals a second, whatever is still in flight
     per_session: int = 20
+    per_run: int = 20
     tenants: int = 10
     tenant_prefix: str = "tenant"
     live_sessions: int = 0  # if set, calls take turns among this many sessions
     timeout: float | None = None
+
+    @property
+    def width(self) -> int:
+        """How many sessions are open at a time. The lead-in lasts until there was a call for each."""
+        return self.live_sessions or self.in_flight
+
+    def exactly(self, calls: int) -> "Job":
+        """This many calls, all of them measured."""
+        return replace(self, calls=calls, lead_in=0, seconds=PATIENCE_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -102,8 +113,10 @@ async def closed_loop(job: Job, lanes: list[Lane], meter: Meter) -> Sample:
             meter.latencies.append(time.perf_counter() - began)
 
     work = asyncio.gather(*map(keep_busy, lanes))
-    if job.lead_in and not (await asyncio.wait([work], timeout=job.lead_in))[0]:
-        meter.start()
+    while job.lead_in and not (await asyncio.wait([work], timeout=job.lead_in))[0]:
+        if len(meter.latencies) >= job.width:
+            meter.start()
+            break
     await asyncio.wait([work], timeout=job.seconds)
     left = 0
     sample = None if work.done() else meter.stop()

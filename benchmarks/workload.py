@@ -48,13 +48,12 @@ class Call(NamedTuple):
     tool: str
     arguments: Any
     value: Any  # what must come back
-    code: str = "OK"
+    codes: tuple[str, ...] = ("OK",)
 
     def check(self, code: str, value: Any, why: object = "") -> None:
-        if code != self.code or value != self.value:
-            raise AssertionError(
-                f"{self.tool} should give {self.code}, but gave {code}: {value or why!r:.300}"
-            )
+        if code not in self.codes or value != self.value:
+            wanted = f"{' or '.join(self.codes)} {self.value!r:.200}"
+            raise AssertionError(f"{self.tool} should give {wanted}, but gave {code} {value or why!r:.200}")
 
 
 # From a number that is never used twice, the call to make.
