@@ -12,6 +12,7 @@ COMMANDS = {
     "run": "Run an executor.",
     "call": "Call a tool from the shell.",
     "tools": "List the fleet's tools, or check a toolbox.",
+    "sessions": "Issue a session from the shell, or see what one says.",
     "approvals": "List, show, approve and deny requests.",
     "unknown": "List and settle writes whose outcome is unknown.",
     "switches": "Disable tools, services or writes; revoke sessions and users.",

@@ -14,10 +14,10 @@ def fail(message: object, code: int = FAILED) -> NoReturn:
     sys.exit(code)
 
 
-def leave() -> NoReturn:
+def leave(code: int = 0) -> NoReturn:
     """A normal exit would wait for ever for a handler's thread that the drain gave up on."""
     sys.stdout.flush()
-    os._exit(0)
+    os._exit(code)
 
 
 @contextmanager
@@ -31,9 +31,17 @@ def reported() -> Iterator[None]:
         from toolbus_schemas.bus import BusError
         from toolbus_schemas.keys import KeysError
         from toolbus_schemas.settings import SettingsError
+        from toolbus_schemas.text import visible
 
         if isinstance(error, SettingsError | KeysError):
             fail(error, BAD_USAGE)
-        if isinstance(error, BusError | LocalError | Refused):
+        if isinstance(error, Refused):
+            fail(visible(str(error), 0))
+        if isinstance(error, BusError | LocalError):
+            fail(error)
+
+        from toolbus.serving import ExecutorFailed
+
+        if isinstance(error, ExecutorFailed):
             fail(error)
         raise

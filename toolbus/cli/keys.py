@@ -16,6 +16,7 @@ app = typer.Typer(
     help="Make and rotate keys. A rotation is rotate, promote, retire; hand out the files after each step.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,
 )
 
 

@@ -1,7 +1,10 @@
 """Printing data: a table for people, or JSON for scripts. Users' text stays text in both."""
 
 import json
+import re
+import sys
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
@@ -10,21 +13,28 @@ from toolbus_schemas.text import visible
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
+_BEYOND_ASCII = re.compile(r"[^\n -~]")
+
 
 def show(
-    rows: Sequence[Mapping[str, Any]], as_json: bool, columns: Sequence[str] = (), empty: str = "None."
+    rows: Sequence[Mapping[str, Any]],
+    as_json: bool,
+    columns: Sequence[str] = (),
+    empty: str = "None.",
+    limit: int = 80,
 ) -> None:
-    """A table has `columns`, or else all; JSON always has all."""
+    """A table has `columns`, or else all, and cuts a cell at `limit`; JSON always has everything."""
     if as_json:
         print(json.dumps(rows, default=str))
     elif not rows:
         print(empty)
     else:
         names = columns or list(rows[0])
-        lines = [[name.upper() for name in names], *([cell(row[name]) for name in names] for row in rows)]
+        heads = [name.upper().replace("_", " ") for name in names]
+        lines = [heads, *([cell(row[name], limit) for name in names] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         for line in lines:
-            print("  ".join(text.ljust(width) for text, width in zip(line, widths, strict=True)).rstrip())
+            print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def show_one(fields: Mapping[str, Any], as_json: bool) -> None:
@@ -37,8 +47,24 @@ def show_one(fields: Mapping[str, Any], as_json: bool) -> None:
         print(f"{name:<{width}}  {cell(value, 0)}".rstrip())
 
 
+def note(message: str) -> None:
+    """For the person at the terminal, and out of a pipe's way."""
+    print(visible(message, 0), file=sys.stderr, flush=True)
+
+
 def cell(value: Any, limit: int = 80) -> str:
-    structured = isinstance(value, dict | list)
-    return visible(
-        json.dumps(value, ensure_ascii=False) if structured else "" if value is None else str(value), limit
+    if isinstance(value, dict | list):
+        return visible(json_text(value), limit)
+    return visible("" if value is None else str(value), limit)
+
+
+def json_text(value: Any, indent: int | None = None) -> str:
+    """Exact JSON, in which every character can be seen."""
+    return _BEYOND_ASCII.sub(
+        lambda char: char[0] if visible(char[0]) == char[0] else json.dumps(char[0])[1:-1],
+        json.dumps(value, ensure_ascii=False, indent=indent),
     )
+
+
+def moment(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from toolbus.cli.output import Json, show
 from toolbus_schemas import topics
 
 app = typer.Typer(
@@ -49,7 +50,6 @@ Replication = Annotated[
     int | None,
     typer.Option(min=1, max=100, help="Copies of each new topic: 3, unless there are fewer brokers."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.command()
@@ -147,8 +147,4 @@ def _duration(seconds: int) -> str:
 
 
 def _table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Plain columns, which never cut a name short."""
-    lines = [heads, *([str(cell) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    show([dict(zip(heads, row, strict=True)) for row in rows], False, limit=0)

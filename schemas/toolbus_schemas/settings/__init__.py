@@ -8,6 +8,7 @@ from toolbus_schemas.settings.roles import (
     FleetSettings,
     IssuerSettings,
     KafkaSettings,
+    ShellSettings,
 )
 from toolbus_schemas.settings.sources import SettingsError
 
@@ -20,4 +21,5 @@ __all__ = [
     "KafkaSettings",
     "Settings",
     "SettingsError",
+    "ShellSettings",
 ]

@@ -11,11 +11,11 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
-from toolbus_schemas.settings.sources import ENV_FILE, PREFIX, SECRETS_DIR, SettingsError, find
+from toolbus_schemas.settings.sources import ENV_FILE, PREFIX, SECRETS_DIR, Found, SettingsError, find
 
 # Names under these prefixes are checked only by a class that has a setting there.
 _EXTRA_PREFIXES = ("TOOLBUS_SINK_", "TOOLBUS_MCP_", "TOOLBUS_SECRET_")
-_NOT_FIELDS = (ENV_FILE, SECRETS_DIR, "TOOLBUS_SESSION")
+_NOT_FIELDS = (ENV_FILE, SECRETS_DIR)
 
 
 class Settings(BaseSettings):
@@ -40,6 +40,17 @@ class Settings(BaseSettings):
         return (cls.model_config["env_prefix"] + field).upper()
 
     @classmethod
+    def given(cls, field: str) -> str | None:
+        """One setting's unchecked text, if any source has it."""
+        found = cls._find().get(cls.variable(field))
+        return found.value if found else None
+
+    @classmethod
+    def _find(cls) -> dict[str, Found]:
+        fields = {cls.variable(name): field for name, field in cls.model_fields.items()}
+        return find(fields, [name for name, field in fields.items() if _is_path(field.annotation)])
+
+    @classmethod
     def settings_customise_sources(
         cls,
         settings_cls: type[BaseSettings],
@@ -49,8 +60,7 @@ class Settings(BaseSettings):
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
         fields = {cls.variable(field): field for field in cls.model_fields}
-        paths = [name for name, field in fields.items() if _is_path(cls.model_fields[field].annotation)]
-        found = find(fields, paths)
+        found = cls._find()
         known = {*_NOT_FIELDS, *fields, *_role_variables()}
         foreign = tuple(p for p in _EXTRA_PREFIXES if not any(name.startswith(p) for name in fields))
         unknown = [

@@ -68,6 +68,16 @@ class IssuerSettings(FleetSettings):
     issuer_keys: KeyFile = Field(description="The path of the issuer's key file, which signs sessions.")
 
 
+class ShellSettings(FleetSettings):
+    """Who `toolbus call` and the other commands act as."""
+
+    session: SecretStr | None = Field(None, description="A session from `toolbus sessions issue`.")
+    tenant: str | None = Field(None, description="The tenant, for a command that is given no --tenant.")
+    roles: str | None = Field(
+        None, description="Roles, separated by commas, for a command that is given no --role."
+    )
+
+
 class KafkaSettings(FleetSettings):
     kafka: str = Field(description="Kafka's bootstrap servers, as host:port, separated by commas.")
     kafka_tls: bool | None = Field(
@@ -199,6 +209,9 @@ class ExecutorSettings(KafkaSettings):
     drain_seconds: float | None = Field(
         None, ge=0, description="How long a stopping executor waits for running calls; unset, until they end."
     )
+    stall_seconds: float = Field(
+        30, ge=1, description="How long the event loop may be blocked before the liveness probe fails."
+    )
     tool_secrets_dir: DirectoryPath | None = Field(
         None, description="A folder with one file for each secret that tools ask for."
     )
@@ -244,4 +257,10 @@ class ExecutorSettings(KafkaSettings):
         return self
 
 
-ROLES: tuple[type[Settings], ...] = (IssuerSettings, ClientSettings, ExecutorSettings, AuditSettings)
+ROLES: tuple[type[Settings], ...] = (
+    IssuerSettings,
+    ClientSettings,
+    ExecutorSettings,
+    AuditSettings,
+    ShellSettings,
+)

@@ -1,0 +1,124 @@
+"""One executor process, from its start to its drain."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from functools import partial
+
+from opentelemetry import trace
+
+from toolbus_executor.ledger.store import check_store, open_store
+from toolbus_executor.secrets import Secrets
+from toolbus_executor.toolbox import Toolbox
+from toolbus_executor.worker import Worker, declared_secrets
+from toolbus_schemas.bus.kafka import KafkaBus
+from toolbus_schemas.keys import KeyFile
+from toolbus_schemas.logs import configure_logging
+from toolbus_schemas.settings import ExecutorSettings
+from toolbus_schemas.telemetry import own_tracer_provider
+
+from .board import REPORT_SECONDS, Board, Phase, Report
+from .errors import EXPLAINED, ExecutorFailed, summary
+from .monitor import monitored
+from .tally import Tally
+
+log = logging.getLogger("toolbus")
+
+
+async def serve(
+    toolbox: Toolbox, settings: ExecutorSettings, ready: Callable[[], None] = lambda: None
+) -> None:
+    """Take calls until SIGTERM or SIGINT, and then drain."""
+    secrets = start_logging(toolbox, settings)
+
+    def started() -> None:
+        log.info("Ready: serving %d tools for the fleet %s.", len(toolbox.tools), settings.fleet)
+        ready()
+
+    board = Board(1, settings.stall_seconds)
+    with monitored(board, settings) as watched:
+        await execute(toolbox, settings, secrets, partial(board.post, 0) if watched else None, started)
+
+
+def start_logging(toolbox: Toolbox, settings: ExecutorSettings) -> Secrets:
+    """Gives the secrets that the log now hides."""
+    secrets = declared_secrets(toolbox, settings)
+    configure_logging(settings.log_level, settings.log_format, secrets.redactor.text)
+    return secrets
+
+
+async def execute(
+    toolbox: Toolbox,
+    settings: ExecutorSettings,
+    secrets: Secrets,
+    post: Callable[[Report], None] | None,
+    started: Callable[[], None] = lambda: None,
+) -> None:
+    """Raises only `EXPLAINED` errors."""
+    reporter = _Reporter(post)
+    try:
+        async with AsyncExitStack() as stack:
+            keys = KeyFile(settings.executor_keys, "executor")
+            if provider := own_tracer_provider(f"{settings.fleet}-executor"):
+                trace.set_tracer_provider(provider)
+                stack.callback(provider.shutdown)
+            store = open_store(settings)
+            stack.push_async_callback(store.close)
+            worker = Worker(toolbox, settings, keys, KafkaBus(settings), store, secrets, reporter.tally)
+            stack.enter_context(reporter.following(worker))
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, worker.stop)
+            await check_store(store)
+            await stack.enter_async_context(worker)
+            # All that start-up made lives for good, and calls make few cycles: collect less, and less often.
+            gc.freeze()
+            gc.set_threshold(50_000, 10, 10)
+            reporter.enter("serving")
+            started()
+            try:
+                await worker.serve()
+            finally:
+                reporter.enter("draining")
+                log.info("Draining.")
+    except EXPLAINED:
+        raise
+    except Exception as error:
+        starting = reporter.phase == "starting"
+        log.log(logging.DEBUG if starting else logging.ERROR, "The executor failed.", exc_info=True)
+        cause = summary(error, secrets.redactor.text)
+        raise ExecutorFailed(f"The executor {'cannot start' if starting else 'failed'}: {cause}") from None
+
+
+class _Reporter:
+    """Posts a report from the event loop, at each change of phase and twice a second."""
+
+    def __init__(self, post: Callable[[Report], None] | None) -> None:
+        self.phase: Phase = "starting"
+        self.tally = Tally() if post else None
+        self._post = post
+
+    @contextmanager
+    def following(self, worker: Worker) -> Iterator[None]:
+        self._worker = worker
+        task = asyncio.create_task(self._keep_reporting())
+        try:
+            yield
+        finally:
+            task.cancel()
+            self._report()
+
+    def enter(self, phase: Phase) -> None:
+        self.phase = phase
+        self._report()
+
+    async def _keep_reporting(self) -> None:
+        while self._post:
+            await asyncio.sleep(REPORT_SECONDS)
+            self._report()
+
+    def _report(self) -> None:
+        if self._post and self.tally and self.phase != "starting":
+            self._post(Report(self.phase, self._worker.status(), Tally.of([self.tally])))
