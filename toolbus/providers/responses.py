@@ -99,7 +99,7 @@ def _call(holder: object, arguments: object, provider_id: object) -> ProposedCal
     )
 
 
-def _cut_off(call: ProposedCall) -> ProposedCall:
+def cut_off(call: ProposedCall) -> ProposedCall:
     """The model ran out of tokens in this call.
 
     Text shows that by itself. An object that the provider completed, or no text yet, would pass for what the
@@ -117,7 +117,7 @@ def _read_chat(message: object, finish_reason: object) -> Proposal:
     if not calls and _get(message, "function_call"):
         raise ValueError("This response uses the retired `function_call`: pass `tools=`, not `functions=`.")
     if calls and finish_reason == "length":
-        calls[-1] = _cut_off(calls[-1])
+        calls[-1] = cut_off(calls[-1])
     return Proposal(calls, _chat_reply)
 
 
@@ -140,7 +140,7 @@ def _read_items(items: Sequence[object], stop_reason: object) -> Proposal:
             continue
         stopped = stop_reason in _OUT_OF_TOKENS and item is items[-1]
         unfinished = kind == "function_call" and _get(item, "status") == "incomplete"
-        calls.append(_cut_off(call) if stopped or unfinished else call)
+        calls.append(cut_off(call) if stopped or unfinished else call)
     return Proposal(calls, reply)
 
 

@@ -1,0 +1,198 @@
+"""LangGraph: a node that takes the place of `ToolNode`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any, Literal, TypedDict
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.utils.json import parse_partial_json
+from langgraph.config import get_config
+from langgraph.func import task
+from langgraph.types import interrupt
+
+from toolbus.client import Client
+from toolbus.client.run import Refresh, Run
+from toolbus.providers import ProposedCall, cut_off
+from toolbus.results import Result
+from toolbus.sessions import Session
+
+from .link import NOTE_VERSION, Link, check_version, go_on, is_held
+
+_OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS", "model_context_window_exceeded", "incomplete")
+_STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "status")
+_RESUMING = "__pregel_resuming"
+
+Decision = bool | dict[str, bool]
+
+
+class _Answer(TypedDict):
+    """A result as the checkpoint keeps it."""
+
+    version: int
+    text: str
+    ok: bool
+    held: bool
+    facts: dict[str, Any]
+
+
+class FleetTools:
+    """One session's tools. Bind `definitions()` to the model, and add `node` to the graph."""
+
+    def __init__(
+        self,
+        client: Client,
+        session: Session,
+        *,
+        refresh: Refresh | None = None,
+        messages_key: str = "messages",
+    ) -> None:
+        self._link, self._key = Link(client, session, refresh), messages_key
+
+    async def definitions(self, format: str = "openai") -> list[dict[str, Any]]:
+        """For `model.bind_tools`."""
+        return await self._link.run().tools(format)
+
+    def route(self, state: Any) -> Literal["tools", "__end__"]:
+        """As `tools_condition`, which overlooks calls whose arguments LangChain could not parse."""
+        last = self._messages(state)[-1]
+        has_calls = isinstance(last, AIMessage) and (last.tool_calls or last.invalid_tool_calls)
+        return "tools" if has_calls else "__end__"
+
+    async def node(self, state: Any) -> dict[str, list[ToolMessage]]:
+        """Answers the latest response's calls, and interrupts for as long as any waits for approval."""
+        messages = self._messages(state)
+        request, at = _locate(messages)
+        run, step = self._link.run(_name(messages, request)), _name(messages, at)
+        response = messages[at]
+        assert isinstance(response, AIMessage)
+        calls = _calls(response)
+
+        answers = await _first_answers(run, step, calls)
+        while requests := _requests(calls, answers):
+            decision = interrupt({"approvals": requests}, response_schema=Decision)  # type: ignore[call-overload]
+            answers = await _after_pause(run, answers, decision)
+        return {self._key: list(map(_message, calls, answers))}
+
+    def _messages(self, state: Any) -> Sequence[BaseMessage]:
+        messages: list[BaseMessage] = (
+            state[self._key] if isinstance(state, Mapping) else getattr(state, self._key)
+        )
+        return messages
+
+
+async def _first_answers(run: Run, step: str, calls: list[ProposedCall]) -> list[_Answer]:
+    """A resumed node starts over, perhaps after the ledger has forgotten the step. A task's result is kept.
+
+    A task also costs time and shows in the stream of updates, so there is one only around a pause.
+    """
+
+    async def fetch() -> list[_Answer]:
+        results = await run.call_all([(call.name, call.arguments) for call in calls], step=step)
+        return list(map(_answer, results))
+
+    answers = None if get_config()["configurable"].get(_RESUMING) else await fetch()
+    if answers is not None and not any(answer["held"] for answer in answers):
+        return answers
+
+    @task
+    async def toolbus_round() -> list[_Answer]:
+        return answers or await fetch()
+
+    return await toolbus_round()
+
+
+async def _after_pause(run: Run, answers: list[_Answer], decision: Decision) -> list[_Answer]:
+    async def settled(answer: _Answer) -> _Answer:
+        facts = answer["facts"]
+        wanted = decision.get(facts["approval_id"], True) if isinstance(decision, dict) else decision
+        return _answer(await go_on(run, facts["call_id"], rejected=not wanted))
+
+    @task
+    async def toolbus_resume() -> list[_Answer]:
+        return [await settled(answer) if answer["held"] else answer for answer in answers]
+
+    return await toolbus_resume()
+
+
+def _locate(messages: Sequence[BaseMessage]) -> tuple[int, int]:
+    """The positions of the message that names the run, and of the latest response."""
+    responses = []
+    for at in reversed(range(len(messages))):
+        if isinstance(messages[at], AIMessage):
+            responses.append(at)
+        elif responses and convert_to_messages([messages[at]])[0].type == "human":
+            return at if getattr(messages[at], "id", None) else responses[-1], responses[0]
+    if not responses:
+        raise ValueError("The tool node needs a model's response, and the state holds no AIMessage.")
+    return responses[-1], responses[0]
+
+
+def _name(messages: Sequence[BaseMessage], at: int) -> str:
+    """The same whenever this state is loaded, and different for each message, even under a reused id."""
+    id_ = messages[at].id
+    if not id_:
+        raise ValueError("This AIMessage has no id. Give it one, or keep messages with `add_messages`.")
+    namesakes = sum(getattr(message, "id", None) == id_ for message in messages[:at])
+    return sha256(f"{namesakes}:{id_}".encode()).hexdigest()[:24]
+
+
+def _calls(response: AIMessage) -> list[ProposedCall]:
+    written = dict(_written(response))
+    calls = [
+        ProposedCall(call["name"], _unrepaired(call["args"], written.get(call["id"])), call["id"])
+        for call in response.tool_calls
+    ]
+    if calls and any(response.response_metadata.get(field) in _OUT_OF_TOKENS for field in _STOP_FIELDS):
+        calls[-1] = cut_off(calls[-1])
+    calls += [ProposedCall(bad["name"] or "", bad["args"], bad["id"]) for bad in response.invalid_tool_calls]
+    return calls
+
+
+def _written(response: AIMessage) -> Iterator[tuple[str | None, str | None]]:
+    """Call ids and argument texts, from the places where LangChain's models leave the originals."""
+    for call in response.additional_kwargs.get("tool_calls") or ():
+        yield call.get("id"), (call.get("function") or {}).get("arguments")
+    for chunk in getattr(response, "tool_call_chunks", ()):
+        yield chunk["id"], chunk["args"]
+    for block in response.content if isinstance(response.content, list) else ():
+        if isinstance(block, dict) and (text := block.get("arguments") or block.get("partial_json")):
+            yield block.get("call_id") or block.get("id"), text
+
+
+def _unrepaired(parsed: dict[str, Any], text: str | None) -> dict[str, Any] | str:
+    """LangChain completes cut-off JSON and drops duplicate keys. The text stands unless a node has edited."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(text, str) and parse_partial_json(text) == parsed:
+            return text
+    return parsed
+
+
+def _answer(result: Result) -> _Answer:
+    facts = {
+        "call_id": result.call_id,
+        "code": result.code.value,
+        "effect": result.effect,
+        "approval_id": result.approval_id,
+    }
+    return _Answer(version=NOTE_VERSION, text=result.text, ok=result.ok, held=is_held(result), facts=facts)
+
+
+def _requests(calls: list[ProposedCall], answers: list[_Answer]) -> list[dict[str, Any]]:
+    for answer in answers:
+        check_version(answer["version"])
+    return [
+        {"tool": call.name, "tool_call_id": call.provider_id, "approval_id": answer["facts"]["approval_id"]}
+        for call, answer in zip(calls, answers, strict=True)
+        if answer["held"]
+    ]
+
+
+def _message(call: ProposedCall, answer: _Answer) -> ToolMessage:
+    return ToolMessage(
+        answer["text"],
+        name=call.name,
+        tool_call_id=call.provider_id or "",
+        status="success" if answer["ok"] else "error",
+        artifact=answer["facts"],
+    )

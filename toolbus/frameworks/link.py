@@ -1,0 +1,74 @@
+"""What the adapters share: a session's way to the fleet, and what a pause does to a call."""
+
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+from toolbus.client import Client
+from toolbus.client.run import Refresh, Run
+from toolbus.results import Result
+from toolbus.sessions import Session
+from toolbus_schemas.catalog import ToolInfo
+from toolbus_schemas.codes import Code
+
+T = TypeVar("T")
+
+NOTE_VERSION = 1  # of what an adapter keeps in a framework's state
+_MOST_CATALOGS = 32
+
+
+class Link:
+    """Holds the session, so that nothing which a framework stores has to."""
+
+    def __init__(self, client: Client, session: Session, refresh: Refresh | None) -> None:
+        self._client, self._refresh = client, refresh
+        self._latest = client.run(session, refresh=refresh)
+
+    def run(self, run_id: str | None = None) -> Run:
+        """The run with this id, or any run. It starts from the newest envelope."""
+        if run_id not in (None, self._latest.id):
+            self._latest = self._client.run(self._latest.session, id=run_id, refresh=self._refresh)
+        return self._latest
+
+
+class PerCatalog(Generic[T]):
+    """A framework's form of a catalog, built once for all sessions that see that catalog."""
+
+    def __init__(self, build: Callable[[list[ToolInfo]], T]) -> None:
+        self._build = build
+        self._built: dict[tuple[int, ...], tuple[list[ToolInfo], T]] = {}
+
+    async def of(self, run: Run) -> T:
+        tools = await run.catalog()
+        key = tuple(map(id, tools))  # the entry keeps them alive, so their ids are not reused
+        entry = self._built[key] = self._built.pop(key, None) or (tools, self._build(tools))
+        if len(self._built) > _MOST_CATALOGS:
+            del self._built[next(iter(self._built))]
+        return entry[1]
+
+
+def new_id() -> str:
+    return os.urandom(8).hex()
+
+
+def is_held(result: Result) -> bool:
+    return result.code is Code.APPROVAL_REQUIRED
+
+
+def go_on(run: Run, call_id: str, rejected: bool) -> Awaitable[Result]:
+    """After a pause. The framework's no withdraws the request; its yes only asks what an approver decided."""
+    return run.cancel(call_id) if rejected else run.resume(call_id)
+
+
+def distinct_ids(ids: Sequence[str | None], taken: set[str]) -> list[str]:
+    """The provider's call ids, with new ones in place of those that are missing or used before."""
+    distinct = []
+    for given in ids:
+        distinct.append(given if given and given not in taken else f"call_{new_id()}")
+        taken.add(distinct[-1])
+    return distinct
+
+
+def check_version(version: object) -> None:
+    if version != NOTE_VERSION:
+        raise ValueError(f"This state is from another version of toolbus: its format is {version!r}.")
