@@ -57,6 +57,7 @@ async def over_http(fleet, **env):
     finally:
         process.terminate()
         await asyncio.to_thread(process.wait, 60)
+    assert process.returncode == 0
     assert "tbs1." not in log.read_text()
     assert "Traceback" not in log.read_text()
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import logging
+import signal
 import socket
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -41,6 +43,7 @@ async def serve_stdio(settings: McpSettings) -> None:
         raise SettingsError("There is no session to serve: set TOOLBUS_SESSION or TOOLBUS_MCP_SESSION_FILE.")
     async with _client(settings, own) as client, stdio_server() as (read, write):
         server = mcp_server(client, lambda _: own.current())
+        _collect_less()
         await server.run(read, write, server.create_initialization_options())
 
 
@@ -55,6 +58,7 @@ async def serve_http(settings: McpSettings) -> None:
         async with _client(settings, own) as client:
             server = mcp_server(client, _admitted)
             app = _Guard(http_app(server), settings, (own or BearerSessions(client)).admit)
+            _collect_less()
             log.info("Ready: serving MCP at http://%s:%d/mcp", settings.url_host, listener.getsockname()[1])
             await run_app(app, listener)
 
@@ -83,7 +87,11 @@ async def run_app(app: ASGIApp, listener: socket.socket) -> None:
     config = uvicorn.Config(
         app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=_DRAIN_SECONDS
     )
-    await uvicorn.Server(config).serve([listener])
+    server = uvicorn.Server(config)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # Once it has drained, uvicorn raises the signal again, which would otherwise kill the process.
+        signal.signal(number, server.handle_exit)
+    await server.serve([listener])
 
 
 class _Guard:
@@ -115,6 +123,12 @@ class _Guard:
             headers = {"WWW-Authenticate": "Bearer"} if denied.status == 401 else {"Retry-After": "1"}
             return JSONResponse(body, denied.status, headers)
         return None
+
+
+def _collect_less() -> None:
+    """The SDK's many types live for good, and each full collection would walk them."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
 
 
 def _admitted(context: Any) -> Session:
