@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypeVar
 
 import orjson
 
@@ -18,6 +20,7 @@ from .tools import Tool
 from .tracing import UNTRACED, Trace
 
 DEFAULT_ROUNDS, DEFAULT_CALLS = 25, 200
+T = TypeVar("T")
 
 
 def short_hash(*parts: str) -> str:
@@ -28,6 +31,14 @@ def short_hash(*parts: str) -> str:
 def spread_of(tenant: str) -> int:
     """Picks the tenant's shard of the ledger."""
     return int.from_bytes(blake2b(tenant.encode(), digest_size=2).digest())
+
+
+def _itself(value: T) -> T:
+    return value
+
+
+# One copy of a value that many envelopes hold.
+_shared: Callable[[T], T] = lru_cache(1024)(_itself)
 
 
 class Caller:
@@ -52,10 +63,10 @@ class Caller:
 
     def __init__(self, envelope: bytes, key: bytes, claims: Claims) -> None:
         self.envelope, self.key, self.exp = envelope, key, claims.exp
-        self.issuer, self.tenant, self.user, self.session = claims.iss, claims.tenant, claims.sub, claims.sid
-        self.service, self.kind, self.tools, self.ext = claims.service, claims.kind, claims.tools, claims.ext
-        self.roles = frozenset(claims.roles)
-        self.topic = topics.results(claims.aud, claims.service)
+        self.user, self.session, self.kind, self.ext = claims.sub, claims.sid, claims.kind, claims.ext
+        self.issuer, self.tenant, self.service = _shared((claims.iss, claims.tenant, claims.service))
+        self.roles, self.tools = _shared(frozenset(claims.roles)), _shared(claims.tools)
+        self.topic = _shared(topics.results(claims.aud, claims.service))
         self.spread = spread_of(claims.tenant)
         # An operator revokes a session by the first part, without knowing its issuer.
         self.scope = short_hash(claims.tenant, claims.sid) + short_hash(claims.iss)[:8]

@@ -108,6 +108,8 @@ class Pipeline:
 
     async def _see_through(self, call: Call) -> None:
         """Do as the ledger says, until the call has an answer."""
+        if self.waits.leaving:
+            raise Leaving
         verdict = await self._claim(call)
         while True:
             if verdict.kind in ("run", "rerun", "recover"):

@@ -202,16 +202,20 @@ class Worker:
             await self._upkeep.tick()
         if self.pipeline.running:
             log.info("Waiting for %d running calls.", len(self.pipeline.running))
-        if limit is None:
-            deadlines = [execution.call.deadline / 1000 for execution in self.pipeline.running.values()]
-            limit = max(max(deadlines, default=0) - self._clock(), 0) + 2 * _FLUSH_SECONDS
-        await self._settle(limit)
+        # A call whose claim is on its way may start meanwhile, so the deadlines are read again.
+        while limit is None and (left := self._longest_deadline()) > 0:
+            await self._settle(left)
+        await self._settle(2 * _FLUSH_SECONDS if limit is None else limit)
         if self._tasks:
             log.warning("Abandoning %d calls. Another executor takes them over.", len(self._tasks))
             self.pipeline.surroundings.closing = True
             for task in self._tasks:
                 task.cancel()
             await asyncio.wait(self._tasks, timeout=1)
+
+    def _longest_deadline(self) -> float:
+        deadlines = (execution.call.deadline / 1000 for execution in self.pipeline.running.values())
+        return max(deadlines, default=0) - self._clock()
 
     async def _settle(self, seconds: float) -> None:
         with suppress(TimeoutError):

@@ -73,7 +73,8 @@ def plan(fleet: str, services: Iterable[str] = (), partitions: int = CALL_PARTIT
     """Every topic of the fleet. `partitions` is that of the calls topic."""
     return [
         # A call that waits out a long outage of the fleet must still be there to be audited.
-        Topic(calls(fleet), partitions, 7 * _DAY),
+        # No call runs after a day, but one that waits through a longer outage must still be audited.
+        Topic(calls(fleet), partitions, 3 * _DAY),
         Topic(audit(fleet), AUDIT_PARTITIONS, 30 * _DAY),
         Topic(dead(fleet), 1, 14 * _DAY),
         *(results_topic(results(fleet, service)) for service in _checked(services)),

@@ -3,8 +3,9 @@
 import asyncio
 
 import pytest
+import redis
 
-from tests.executor.shop import Shop, events_of, forever, redeliver, response
+from tests.executor.shop import Shop, events_of, forever, redeliver, resend, response
 from tests.fleet import until
 from toolbus import ToolError
 
@@ -360,3 +361,39 @@ async def test_a_stored_value_goes_only_to_a_caller_who_is_authorized_now(harnes
     for result in (demoted, await run.result(first.call_id)):
         assert seen(result) == (("FORBIDDEN", "none") if effect == "read" else ("OK", "applied"))
         assert "secret" not in result.text
+
+
+async def test_a_write_that_redis_forgets_while_it_runs_gets_its_record_and_host_key_back(
+    fleet, redis_server
+):
+    shop = Shop()
+    await fleet.worker(shop.add("pay", "write", shop.held).tools)
+    run = (await fleet.client()).run(fleet.session())
+    first = asyncio.create_task(run.call("pay", idempotency_key="k"))
+    await shop.started()
+
+    with redis.Redis.from_url(redis_server.url) as server:
+        server.delete(*server.keys(f"{fleet.name}:*"))
+        shop.go.set()
+        assert (await first).effect == "applied"
+        await until(lambda: server.keys(f"{fleet.name}:*:epoch"))
+
+    again = await run.call("pay", idempotency_key="k")
+    assert (again.value, again.replayed, len(shop.ran)) == ("released", True, 1)
+
+
+async def test_a_forgotten_write_that_is_settled_as_applied_answers_for_its_step(fleet, redis_server):
+    shop = Shop().add("pay", "write")
+    await fleet.worker(shop.tools)
+    client = await fleet.client()
+    run = client.run(fleet.session())
+    first = await run.call("pay", step="1")
+    with redis.Redis.from_url(redis_server.url) as server:
+        server.delete(*server.keys(f"{fleet.name}:*"))
+
+    await resend(fleet, first.call_id)
+    await until(lambda: fleet.audit(call_id=first.call_id, effect="unknown"))
+    assert (await client.operator(fleet.session(kind="operator")).settle(first.call_id, effect="applied")).ok
+
+    again = await client.run(run.session, id=run.id).call("pay", step="1")
+    assert (again.effect, again.replayed, len(shop.ran)) == ("applied", True, 1)

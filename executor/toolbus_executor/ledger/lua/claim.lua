@@ -18,7 +18,7 @@ local function release(record)
   local head = record.head
   unlock(record)
   if head.writing then count_write(head.run, -1) end
-  head.owner, head.lease, head.locks, head.writing = nil, nil, nil, nil
+  head.owner, head.lease, head.locks, head.host, head.writing = nil, nil, nil, nil, nil
 end
 
 local function proceed(record, verdict)
@@ -89,14 +89,37 @@ local function ask_for_approval(record, op, run, request)
   remember_write(op, run, lifetime(head))
 end
 
-local function start_write(record, op, run, request)
+-- From here on, the write answers for its repeats.
+local function enter_write(record, op, run, request)
   local head = record.head
   describe_write(record, op, request)
-  head.locks, head.run, head.round, head.writing = op.locks, run.name, run.round, true
+  head.run, head.round = run.name, run.round
   remember_write(op, run, lifetime(head))
-  count_write(run.name, 1)
   note_effect(head, record.id)
+end
+
+local function start_write(record, op, run, request)
+  enter_write(record, op, run, request)
+  record.head.locks, record.head.host, record.head.writing = op.locks, op.host, true
+  count_write(run.name, 1)
   lock(record)
+end
+
+-- An approval is good for one resume.
+local function use_approval(request, record)
+  if request and request.head.state == 'approved' then join(request, record) end
+end
+
+-- A write with no record that may have run all the same. If it is still running, its owner will adopt it.
+local function orphan(record, op, request, approved)
+  if not op.hash or too_old(op) then return { 'forgotten' } end
+  local run = open_run(op)
+  spend_budget(op, run)
+  enter_write(record, op, run, request)
+  record.head.orphan = true
+  move(record, 'doubt')
+  use_approval(approved, record)
+  return seen(record)
 end
 
 function ops.claim(op, body, request)
@@ -105,16 +128,10 @@ function ops.claim(op, body, request)
   local tool, head = op.tool, record.head
   head.tool, head.hash, head.deadline, head.retain = tool.name, op.hash, op.deadline, op.retain
 
-  if tool.write and forgotten(op) then
-    if not op.hash or too_old(op) then return { 'forgotten' } end
-    describe_write(record, op, request)
-    head.orphan = true
-    move(record, 'doubt')
-    return seen(record)
-  end
+  local approved = op.resumes and existing(id_of(op, op.resumes))
+  if tool.write and forgotten(op) then return orphan(record, op, request, approved) end
 
   -- A resume takes the place of an approved request. Of any other call it only reports.
-  local approved = op.resumes and existing(id_of(op, op.resumes))
   if op.resumes and not approved then return { 'forgotten' } end
   if approved and approved.head.state ~= 'approved' then
     if approved.head.state == 'running' and not late(op) then return { 'wait', approved.id } end
@@ -183,7 +200,7 @@ function ops.claim(op, body, request)
     if op.terms and not (approved and approved.head.terms == op.terms) then
       if counted then spend_budget(op, run) end
       ask_for_approval(record, op, run, request)
-      if approved then join(approved, record) end
+      use_approval(approved, record)
       return seen(record)
     end
   end
@@ -202,6 +219,6 @@ function ops.claim(op, body, request)
   if tool.write then start_write(record, op, run, request) elseif tool.cache then remember_read(op, run) end
   if approved then head.approval, head.approver = approved.id, approved.head.approver end
   lease(record, op, 'start')
-  if approved then join(approved, record) end
+  use_approval(approved, record)
   return proceed(record, 'run')
 end

@@ -74,7 +74,7 @@ function INDEXES.pending(command, id, head)
 end
 
 local function lifetime(head)
-  return math.max((head.expires or head.deadline) - now, 0) + (head.retain or RETENTION)
+  return math.max((head.expires or 0) - now, head.deadline - now, 0) + (head.retain or RETENTION)
 end
 
 local function move(record, transition)
@@ -86,6 +86,10 @@ local function move(record, transition)
   if to ~= from then
     if INDEXES[from] then INDEXES[from]('ZREM', record.id, head) end
     if INDEXES[to] then INDEXES[to]('ZADD', record.id, head) end
+  end
+  if to == 'done' and not head.lease then
+    -- It is kept for a day, so it keeps only what is read again.
+    head.user, head.tenant, head.run, head.round, head.repeatable, head.tried = nil, nil, nil, nil, nil, nil
   end
   local stored = cjson.encode(head) .. '\n' .. record.body
   if to == 'unknown' then

@@ -94,11 +94,14 @@ local function count_write(run_name, change)
   if change ~= 0 and call('HINCRBY', key, 'writing', change) < 0 then call('HSET', key, 'writing', 0) end
 end
 
+-- The random part of the call id is enough, and short members keep the set in Redis's compact form.
+local function effect_of(head, id) return head.round .. ':' .. string.sub(id, 23, 38) end
+
 local function note_effect(head, id)
-  call('ZADD', effects_key(head.run), head.round, head.round .. ':' .. id)
+  call('ZADD', effects_key(head.run), head.round, effect_of(head, id))
   keep_for(effects_key(head.run), lifetime(head))
 end
 
 local function note_no_effect(head, id)
-  if head.run then call('ZREM', effects_key(head.run), head.round .. ':' .. id) end
+  if head.run then call('ZREM', effects_key(head.run), effect_of(head, id)) end
 end
