@@ -13,7 +13,7 @@ from toolbus.cli.output import Json
 if TYPE_CHECKING:
     from toolbus.mcp.accepting import Change
 
-app = typer.Typer(add_completion=False)
+app = typer.Typer(add_completion=False, rich_markup_mode=None)
 
 Target = Annotated[str, typer.Argument(metavar="MODULE:TOOLBOX", help="Such as shop.tools:tools.")]
 
