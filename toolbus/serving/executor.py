@@ -5,12 +5,12 @@ import gc
 import logging
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from functools import partial
 
 from opentelemetry import trace
 
-from toolbus_executor.ledger.store import check_store, open_store
+from toolbus_executor.ledger.store import Store, check_store, open_store
 from toolbus_executor.secrets import Secrets
 from toolbus_executor.toolbox import Toolbox
 from toolbus_executor.worker import Worker, declared_secrets
@@ -69,10 +69,8 @@ async def execute(
             stack.push_async_callback(store.close)
             worker = Worker(toolbox, settings, keys, KafkaBus(settings), store, secrets, reporter.tally)
             stack.enter_context(reporter.following(worker))
-            for number in (signal.SIGTERM, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, worker.stop)
-            await check_store(store)
-            await stack.enter_async_context(worker)
+            if not await _start(stack, worker, store):
+                return
             # All that start-up made lives for good, and calls make few cycles: collect less, and less often.
             gc.freeze()
             gc.set_threshold(50_000, 10, 10)
@@ -90,6 +88,27 @@ async def execute(
         log.log(logging.DEBUG if starting else logging.ERROR, "The executor failed.", exc_info=True)
         cause = summary(error, secrets.redactor.text)
         raise ExecutorFailed(f"The executor {'cannot start' if starting else 'failed'}: {cause}") from None
+
+
+async def _start(stack: AsyncExitStack, worker: Worker, store: Store) -> bool:
+    """False if a signal came first. A start that hangs, say in the lifespan, is not waited for."""
+    loop = asyncio.get_running_loop()
+
+    def stop() -> None:
+        worker.stop()
+        with suppress(RuntimeError):  # the start is over already
+            patience.reschedule(loop.time())
+
+    try:
+        async with asyncio.timeout(None) as patience:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                loop.add_signal_handler(number, stop)
+            await check_store(store)
+            await stack.enter_async_context(worker)
+    except TimeoutError:
+        if not patience.expired():
+            raise
+    return not patience.expired()
 
 
 class _Reporter:

@@ -1,0 +1,38 @@
+{{- $role := list $ "forwarder" }}
+{{- with .Values.forwarder }}
+{{- if .sink }}
+{{- if and .secret (has .secret (list $.Values.executor.secret $.Values.executor.toolSecret)) }}
+{{- fail "forwarder.secret must be a Secret of its own: the forwarder is not to hold the executors' keys." }}
+{{- end }}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {{- include "toolbus.metadata" $role | nindent 2 }}
+spec:
+  replicas: 1
+  serviceName: {{ include "toolbus.name" $role }}
+  selector:
+    matchLabels: {{- include "toolbus.labels" $role | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "toolbus.labels" $role | nindent 8 }}
+      annotations: {{ toJson .podAnnotations }}
+    spec:
+      {{- include "toolbus.pod" $role | nindent 6 }}
+      containers:
+        - {{- include "toolbus.container" $role | nindent 10 }}
+            - {name: TOOLBUS_SINK_PARKED_FOLDER, value: /data/parked}
+          args: [audit, forward, {{ .sink }}]
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            - {name: settings, mountPath: /secrets/settings, readOnly: true}
+            - {name: data, mountPath: /data}
+      volumes:
+        {{- include "toolbus.volumes" $role | nindent 8 }}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: {{ .storage }}}
+{{- end }}
+{{- end }}
