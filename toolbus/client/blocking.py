@@ -9,6 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from weakref import WeakSet
 
 import uvloop
 
@@ -20,6 +21,8 @@ from .run import Refresh, Run
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_CLOSING_SECONDS = 1  # for callers to take the answers that closing gave them
 
 
 class _Background:
@@ -60,7 +63,15 @@ class _Background:
             if not self._open:
                 raise RuntimeError("The client is closed.")
             self._loop.call_soon_threadsafe(start)  # in the caller's context, so its span is the parent
-        done.acquire()
+        try:
+            done.acquire()
+        except (
+            BaseException
+        ):  # Ctrl-C or a signal's timeout: calls that wait their turn must not go out later
+            with self._guard:
+                if self._open:
+                    self._loop.call_soon_threadsafe(lambda: started[0].cancel())
+            raise
         if started[0].cancelled():
             raise RuntimeError("The client was closed.")
         return started[0].result()
@@ -75,6 +86,8 @@ class _Background:
 
     async def _shut(self) -> None:
         await self.client.__aexit__()  # which answers the calls in flight
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
         for task in self._tasks:
             task.cancel()
         if self._tasks:
@@ -103,6 +116,7 @@ async def _later(method: Callable[..., Coroutine[Any, Any, T]], target: object, 
 
 class BlockingRun(_Blocking[Run]):
     call = _blocking(Run.call)
+    call_all = _blocking(Run.call_all)
     dispatch = _blocking(Run.dispatch)
     tools = _blocking(Run.tools)
     catalog = _blocking(Run.catalog)
@@ -141,6 +155,7 @@ class BlockingClient:
         self.service = self._new_client().service  # so that a wrong setting fails here
         self._background: _Background | None = None
         self._lock = threading.Lock()
+        _CLIENTS.add(self)
 
     def __enter__(self) -> Self:
         self._opened()
@@ -165,12 +180,26 @@ class BlockingClient:
         atexit.unregister(self.close)
         with self._lock:
             background, self._background = self._background, None
-        if background and background.pid == os.getpid():
+        if background:
             background.close()
 
     def _opened(self) -> _Background:
         with self._lock:
-            if self._background is None or self._background.pid != os.getpid():
+            if self._background is None:
                 self._background = _Background(self._new_client())
                 atexit.register(self.close)  # so that calls which are queued still go out
             return self._background
+
+
+_CLIENTS: WeakSet[BlockingClient] = WeakSet()
+_INHERITED: list[_Background | None] = []  # never collected, which would close the parent's connections
+
+
+def _after_fork() -> None:
+    for client in _CLIENTS:
+        _INHERITED.append(client._background)
+        # A thread that held the lock did not come along.
+        client._background, client._lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)
