@@ -4,13 +4,13 @@ import argparse
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
 from benchmarks import chart, report
-from benchmarks.driver import Driver
+from benchmarks.driver import Driver, side_by_side
 from benchmarks.load import Job, Sample
 from benchmarks.rig import OUT, Rig, profiled
 from benchmarks.stats import Figure, Spread, number
@@ -76,10 +76,10 @@ def measure(drivers: dict[str, Driver], options: argparse.Namespace) -> Samples:
             job, driver = replace(SCENARIOS[name], seconds=options.seconds), drivers[system]
             if name == "open":
                 job = replace(job, rate=Spread.of(map(RATE, samples["reads toolbus"])).median / 2)
-            driver.prepare(job)
-            with profiled(driver.pids, name) if options.profile and system == "toolbus" else nullcontext():
-                driver.start()
-                sample = driver.finish()
+            if options.profile and system == "toolbus":
+                [sample] = side_by_side([driver], job, partial(profiled, driver.pids, name))
+            else:
+                sample = driver.run(job)
             samples[f"{name} {system}"].append(sample)
             progress = f"{repeat + 1}/{options.repeats} {name} {system}: {number(sample.per_second)}/s"
             print(progress, file=sys.stderr)

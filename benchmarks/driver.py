@@ -6,7 +6,8 @@ import os
 import signal
 import time
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -20,6 +21,10 @@ from benchmarks.workload import collect_rarely
 _FIRST_GUESS = 10_000  # calls a second
 
 
+class RanOut(Exception):
+    """The job was faster than its sessions were issued for. The next try gets more."""
+
+
 class Driver:
     """`module` has the `caller`. `servers` are the processes whose CPU and memory each sample holds."""
 
@@ -31,17 +36,16 @@ class Driver:
         theirs.close()
         assert self._process.pid is not None
         self.pids = {"client": self._process.pid, **servers}
-        self._fastest: dict[str, float] = {}
+        self._allowance: dict[str, float] = {}  # for each kind of job, the rate to issue sessions for
 
     def run(self, job: Job) -> Sample:
-        self.prepare(job)
-        self.start()
-        return self.finish()
+        return side_by_side([self], job)[0]
 
     def prepare(self, job: Job) -> None:
         """Do all that comes before the clock starts."""
         self._kind = repr(replace(job, seconds=0))
-        rate = job.rate or 1.5 * self._fastest.get(self._kind, min(_FIRST_GUESS, 1000 * job.in_flight))
+        self._allowed = self._allowance.get(self._kind, min(_FIRST_GUESS, 1000 * job.in_flight))
+        rate = job.rate or self._allowed
         calls = job.calls or job.width + int(rate * (job.lead_in + job.seconds))
         self._pipe.send((replace(job, calls=calls), self.pids))
         self._answer()
@@ -57,8 +61,11 @@ class Driver:
         return peak
 
     def finish(self) -> Sample:
-        sample: Sample = self._answer()
-        self._fastest[self._kind] = max(self._fastest.get(self._kind, 0), sample.per_second)
+        sample: Sample | None = self._answer()
+        if sample is None:
+            self._allowance[self._kind] = 2 * self._allowed
+            raise RanOut
+        self._allowance[self._kind] = max(self._allowance.get(self._kind, 0), 1.5 * sample.per_second)
         return sample
 
     def close(self) -> None:
@@ -72,6 +79,24 @@ class Driver:
         if isinstance(answer, str):
             raise RuntimeError(f"The client failed, so the run does not count.\n{answer}")
         return answer
+
+
+def side_by_side(
+    drivers: list[Driver], job: Job, watch: Callable[[], AbstractContextManager[Any]] = nullcontext
+) -> list[Sample]:
+    """Run a job on all at once, inside `watch`, and again if any ran out of sessions."""
+    while True:
+        samples = []
+        for driver in drivers:
+            driver.prepare(job)
+        with watch():
+            for driver in drivers:
+                driver.start()
+            for driver in drivers:
+                with suppress(RanOut):
+                    samples.append(driver.finish())
+        if len(samples) == len(drivers):
+            return samples
 
 
 def _main(module: str, env: dict[str, str], pipe: Connection) -> None:

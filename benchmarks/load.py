@@ -26,7 +26,7 @@ class Job:
     in_flight: int = 256
     seconds: float = 3
     lead_in: float = 0.3  # seconds of load before the clock starts
-    calls: int = 0  # it ends early after this many; sessions are issued for them all
+    calls: int = 0  # the most that may be sent; sessions are issued for them all
     rate: float = 0  # arrivals a second, whatever is still in flight
     per_session: int = 20
     per_run: int = 20
@@ -100,8 +100,11 @@ class Meter:
         )
 
 
-async def closed_loop(job: Job, lanes: list[Lane], meter: Meter) -> Sample:
-    """Each lane sends its next call when the last has come back. Only the steady state is measured."""
+async def closed_loop(job: Job, lanes: list[Lane], meter: Meter) -> Sample | None:
+    """Each lane sends its next call when the last has come back.
+
+    Only the steady state is measured, so there is no sample if the calls ran out before the time did.
+    """
     left = job.calls
 
     async def keep_busy(lane: Lane) -> None:
@@ -113,15 +116,18 @@ async def closed_loop(job: Job, lanes: list[Lane], meter: Meter) -> Sample:
             meter.latencies.append(time.perf_counter() - began)
 
     work = asyncio.gather(*map(keep_busy, lanes))
-    while job.lead_in and not (await asyncio.wait([work], timeout=job.lead_in))[0]:
+    if job.seconds == PATIENCE_SECONDS:
+        await work
+        return meter.stop()
+    while not (await asyncio.wait([work], timeout=job.lead_in))[0]:
         if len(meter.latencies) >= job.width:
             meter.start()
             break
     await asyncio.wait([work], timeout=job.seconds)
-    left = 0
-    sample = None if work.done() else meter.stop()
+    steady, left = left > 0 and not work.done(), 0
+    sample = meter.stop() if steady else None
     await work
-    return sample or meter.stop()
+    return sample
 
 
 async def open_loop(job: Job, lanes: list[Lane], meter: Meter) -> Sample:

@@ -54,6 +54,7 @@ class Rig(ExitStack):
     """What is started through it ends with it. The data is on the checkout's disk, as with `toolbus dev`."""
 
     def __enter__(self) -> Self:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # else gigabytes of data would stay
         OUT.mkdir(exist_ok=True)
         self._root = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="run-", dir=OUT)))
         return self

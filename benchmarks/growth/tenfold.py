@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import fmean, median
 
-from benchmarks.driver import Driver
+from benchmarks.driver import Driver, side_by_side
 from benchmarks.growth.lab import Check, Lab, Trial
 from benchmarks.growth.shapes import AnyOf, LongArguments, LongResult, needs_approval
 from benchmarks.load import Job, Sample
@@ -86,11 +86,7 @@ def approvals(lab: Lab) -> Iterator[Figure]:
 
 def together(drivers: list[Driver], job: Job) -> Sample:
     """The clients run side by side. Each sees all of the servers' CPU, but only its own calls."""
-    for driver in drivers:
-        driver.prepare(job)
-    for driver in drivers:
-        driver.start()
-    samples = [driver.finish() for driver in drivers]
+    samples = side_by_side(drivers, job)
     rate = sum(sample.per_second for sample in samples)
     cpu_us = {
         role: (sum if role == "client" else fmean)([s.cpu_us[role] * s.per_second for s in samples]) / rate
