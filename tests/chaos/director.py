@@ -1,14 +1,19 @@
 """Plans the faults, and runs them against a fleet under load."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from random import Random
 
 from tests.chaos.faults import FAULTS
 from tests.chaos.history import Episode
 from tests.chaos.stack import Stack, together
 from tests.servers import wait_for
+
+# The checker blames these for unknown outcomes only when they come alone, so each stage has them so.
+_JUDGED_ALONE = ("executor-killed", "rolling-restart")
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,17 @@ def plan(seed, modes, brokers, faults, only=()):
     for fault in sorted(random.sample(usable, len(usable)), key=lambda fault: len(fault.modes)):
         if wanted() > 0 and (places := [mode for mode in stages if mode in fault.modes]):
             stages[min(places, key=size)].append([fault.name])
+    for mode, name in product(stages, _JUDGED_ALONE):
+        if wanted() > 0 and FAULTS[name] in usable and [name] not in stages[mode]:
+            stages[mode].append([name])
+    mixed = Counter()
     while stages and wanted() > 0:
-        mode = min(stages, key=size)
-        by_target = {f.target: f.name for f in random.sample(fitting[mode], len(fitting[mode]))}
-        # Drawn from all faults, so a target with many of them is in more mixtures.
-        targets = dict.fromkeys(f.target for f in random.sample(fitting[mode], len(fitting[mode])))
-        stages[mode].append([by_target[target] for target in list(targets)[: random.choice([2, 3, 3])]])
+        mode, by_target = min(stages, key=size), {}
+        shuffled = random.sample(fitting[mode], len(fitting[mode]))
+        for fault in sorted(shuffled, key=lambda fault: (mixed[fault.name], len(fault.modes))):
+            by_target.setdefault(fault.target, fault.name)
+        stages[mode].append(list(by_target.values())[: random.choice([2, 3, 3])])
+        mixed.update(stages[mode][-1])
     for episodes in stages.values():
         random.shuffle(episodes)
     return stages

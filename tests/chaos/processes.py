@@ -47,7 +47,7 @@ class Program:
 
     def complaints(self):
         lines = (self.folder / LOG).read_text().splitlines()
-        logged = [line for line in lines if " ERROR " in line or "never retrieved" in line]
+        logged = [line for line in lines if '"level":"error"' in line or "Traceback" in line]
         return self.errors + [f"{self.folder.name}: {line}" for line in logged]
 
 

@@ -69,6 +69,7 @@ class Stack:
         self._env |= {
             "TOOLBUS_LEASE_SECONDS": str(options.lease),
             "TOOLBUS_KAFKA_SESSION_SECONDS": str(options.lease),
+            "TOOLBUS_LOG_FORMAT": "json",
             "CHAOS_EFFECTS": str(self.folder / "effects"),
             "PYTHONPATH": str(ROOT),
         }

@@ -121,6 +121,12 @@ class Deployment(Service):
         for node in self.awake():
             node.unfill()
 
+    def wait_replicated(self, key=""):
+        """Wait until a replica has all that the primary of `key` has now."""
+        primary = self.primary(key)
+        offset = primary.command("ROLE")[1]
+        wait_for_redis(lambda: any(int(at) >= offset for *_, at in primary.command("ROLE")[2]), "a replica")
+
     @contextmanager
     def lagging(self, key=""):
         """Keep from the replicas what the primary of `key` does in this block, and then kill it."""

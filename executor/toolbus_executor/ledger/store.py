@@ -33,10 +33,13 @@ class Store:
         self._sha = sha1(script.encode()).hexdigest()
 
     async def run(self, prefix: str, arguments: list[bytes], starts_write: bool) -> Any:
+        # Two keys that never exist. While a slot moves, Cluster refuses such a command on both nodes;
+        # with one key it would run on the new node, which does not have the shard's records yet.
+        keys = (2, prefix, f"{prefix}-")
         try:
-            return await self.redis.evalsha(self._sha, 1, prefix, *arguments)
+            return await self.redis.evalsha(self._sha, *keys, *arguments)
         except NoScriptError:
-            return await self.redis.eval(self._script, 1, prefix, *arguments)
+            return await self.redis.eval(self._script, *keys, *arguments)
 
     async def recover(self) -> None:
         """Called after a failure, before the next try."""
@@ -107,7 +110,7 @@ class SentinelStore(Store):
         for ask in asyncio.as_completed(asks):
             answer = await ask
             if isinstance(answer, Exception):
-                cause = str(answer)
+                cause = str(answer) or "no answer"
             elif answer:
                 address = (answer[0].decode(), int(answer[1]))
                 votes[address] += 1

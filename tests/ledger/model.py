@@ -1,0 +1,254 @@
+"""The ledger's rules for one user's writes, in plain Python: no clock, no keys, no batches.
+
+Each method gives what the script should answer: a word, or the (id, state, effect) of the record it shows.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Write:
+    id: str
+    session: str
+    tool: str  # ordinary, idempotent or approved
+    arguments: str
+    step: str
+    host_key: str
+    resource: str
+    epoch: int
+    resumes: str = ""
+
+    @property
+    def same(self):
+        return self.tool, self.arguments
+
+
+@dataclass
+class Record:
+    write: Write
+    state: str
+    effect: str | None = None
+    to: str = ""
+    round: int = 0
+    owner: str = ""
+    leased: bool = False
+    tried: bool = False
+    cancel: bool = False
+    orphan: bool = False
+
+    def shown(self):
+        return self.write.id, self.state, self.effect
+
+    def had_no_effect(self):
+        return (self.state, self.effect) == ("done", "none")
+
+
+@dataclass
+class Run:
+    count: int = 0
+    rounds: dict = field(default_factory=dict)  # by step
+    writes: dict = field(default_factory=dict)  # ids, by round and sameness
+    steps: dict = field(default_factory=dict)  # ids, by round, sameness and key
+    started: list = field(default_factory=list)
+
+    def enter(self, step, round_):
+        self.count = max(self.count, round_)
+        if step:
+            self.rounds[step] = round_
+
+
+class Model:
+    def __init__(self):
+        self.epoch = 0
+        self.flush()
+
+    def flush(self):
+        self.epoch += 1
+        self.records, self.locks, self.host_keys, self.requests = {}, {}, {}, {}
+        self.runs = defaultdict(Run)
+        self.locks_withheld = True  # until running writes have had the time to take theirs back
+
+    def lapse(self):
+        self.locks_withheld = False
+        for record in self.records.values():
+            record.leased = False
+
+    def follow(self, id):
+        record = self.records.get(id)
+        return self.follow(record.to) if record and record.to else record
+
+    def unsettled(self, same):
+        records = self.records.values()
+        return [r for r in records if r.write.same == same and r.state in ("running", "unknown")]
+
+    def claim(self, write, owner):
+        if write.id in self.records:
+            return self._claim_again(self.records[write.id], owner)
+        run = self.runs[write.session]
+        round_ = run.rounds.get(write.step, run.count + 1)
+        if write.epoch < self.epoch:
+            run.enter(write.step, round_)
+            self._remember(write, run, round_)
+            run.started.append(self._add(write, "unknown", orphan=True, round=round_))
+            return run.started[-1].shown()
+        if write.resumes:
+            return self._resume(write, owner)
+
+        twin, stored = self._twin(write, run, round_)
+        if twin and twin.write.same != write.same:
+            return self._add(write, "done", effect="none").shown()
+        if (twin and twin.state == "running") or (not twin and self._blocked(write)):
+            return "wait"
+        if not stored:
+            run.enter(write.step, round_)
+        self._remember(write, run, round_)
+        if twin:
+            return self._join(write, twin)
+        if write.tool == "approved":
+            self.requests[write.session, write.same] = write.id
+            return self._add(write, "pending", round=round_).shown()
+        return self._start(write, owner, round_)
+
+    def renew(self, write, owner):
+        record = self._restored(write, owner)
+        if record.owner != owner:
+            return "lost"
+        if write.resource and not self._taken(write):
+            self.locks[write.resource] = write.id
+        record.leased = True
+        return "cancel" if record.cancel else "held"
+
+    def finish(self, write, owner, effect, overdue):
+        record = self._restored(write, owner)
+        mine, running = record.owner == owner, record.state == "running"
+        if mine and not overdue:
+            self._release(record)
+        if (effect == "applied" and record.effect != "applied") or (mine and running and effect == "none"):
+            record.state, record.effect = "done", effect
+            return "stored"
+        if running and not mine:
+            return "wait"
+        if running:
+            record.state = "unknown"
+        return record.shown()
+
+    def decide(self, id, approve):
+        record = self.records[id]
+        if record.state == "pending":
+            record.state, record.effect = ("approved", None) if approve else ("done", "none")
+        return record.shown()
+
+    def settle(self, id, effect):
+        record = self.records[id]
+        if record.state == "unknown" and not (effect == "none" and record.leased):
+            record.state, record.effect = "done", effect
+        return record.shown()
+
+    def cancel(self, write):
+        record = self.follow(write.id)
+        if record is None:
+            if write.epoch < self.epoch:
+                return "forgotten"
+            record = self._add(write, "done", effect="none")
+        elif record.state in ("pending", "approved"):
+            record.state, record.effect = "done", "none"
+        elif record.state == "running":
+            record.cancel = True
+        return record.shown()
+
+    def _twin(self, write, run, round_):
+        """The earlier call that answers this one, and whether this one is free of the budget."""
+        keyed = self.follow(self.host_keys.get(write.host_key))
+        if keyed and not keyed.had_no_effect():
+            return keyed, True
+        unsettled = next(iter(self.unsettled(write.same)), None)
+        if unsettled and unsettled.state == "unknown":
+            return unsettled, False
+        if not keyed:
+            if recorded := self.follow(run.steps.get((round_, write.same, write.host_key))):
+                return recorded, True
+            if repeated := self.follow(run.writes.get((round_, write.same))):
+                return repeated, False
+            rounds = [r.round for r in run.started if r.round < round_ and not r.had_no_effect()]
+            earlier = self.follow(run.writes.get((max(rounds, default=0), write.same)))
+            if earlier and not earlier.had_no_effect():
+                return earlier, False
+        request = self.follow(self.requests.get((write.session, write.same)))
+        return unsettled or (request if request and request.state in ("pending", "approved") else None), False
+
+    def _claim_again(self, record, owner):
+        if record.state != "running":
+            answer = self.follow(record.write.id)
+            return "wait" if answer.state == "running" else answer.shown()
+        if record.owner != owner and record.leased:
+            return "wait"
+        tried = record.tried or record.owner != owner
+        if record.cancel and not tried:
+            self._release(record)
+            record.state, record.effect = "done", "none"
+            return record.shown()
+        runs = not tried or (record.write.tool == "idempotent" and not record.cancel)
+        if runs and self._blocked(record.write):
+            return "wait"
+        record.owner, record.leased, record.tried = owner, True, tried
+        if not runs:
+            return "recover"
+        self.locks[record.write.resource] = record.write.id
+        return "rerun" if tried else "run"
+
+    def _resume(self, write, owner):
+        request = self.follow(write.resumes)
+        if request is None:
+            return "forgotten"
+        twin = request if request.state != "approved" else next(iter(self.unsettled(write.same)), None)
+        if twin:
+            return "wait" if twin.state == "running" else self._join(write, twin)
+        if self._blocked(write):
+            return "wait"
+        request.state, request.to = "alias", write.id
+        self._remember(write, self.runs[write.session], request.round)
+        return self._start(write, owner, request.round)
+
+    def _add(self, write, state, **more):
+        self.records[write.id] = Record(write, state, **more)
+        return self.records[write.id]
+
+    def _join(self, write, twin):
+        self._add(write, "alias", to=twin.write.id)
+        return twin.shown()
+
+    def _start(self, write, owner, round_):
+        self.runs[write.session].started.append(
+            self._add(write, "running", owner=owner, leased=True, round=round_)
+        )
+        self.locks[write.resource] = write.id
+        return "run"
+
+    def _remember(self, write, run, round_):
+        if round_ <= run.count:
+            run.writes[round_, write.same] = run.steps[round_, write.same, write.host_key] = write.id
+        if write.host_key:
+            self.host_keys[write.host_key] = write.id
+
+    def _restored(self, write, owner):
+        if write.id not in self.records:
+            self._add(write, "running", owner=owner, leased=True)
+            if write.host_key:
+                self.host_keys.setdefault(write.host_key, write.id)
+        record = self.records[write.id]
+        if record.orphan:
+            record.orphan, record.owner = False, owner
+        return record
+
+    def _release(self, record):
+        record.owner, record.leased = "", False
+        if self.locks.get(record.write.resource) == record.write.id:
+            del self.locks[record.write.resource]
+
+    def _taken(self, write):
+        holder = self.locks.get(write.resource, write.id)
+        return holder != write.id and self.records[holder].leased
+
+    def _blocked(self, write):
+        return bool(write.resource) and (self.locks_withheld or self._taken(write))

@@ -1,0 +1,101 @@
+"""Which Redis an executor starts on: it must not forget, and it may want TLS and a restricted user."""
+
+import pytest
+import trustme
+
+from tests.ledger.shop import open_shop
+from tests.servers import Cluster, RedisNode, Sentinel, Standalone
+from toolbus.local.ports import HOST, free_port
+from toolbus_executor.ledger.store import check_store, open_store
+from toolbus_schemas.settings import ExecutorSettings, SettingsError
+
+FORGETFUL = {"appendonly": "no"}
+ACL = "~shop-* +@read +@write -@dangerous +eval +evalsha +time +info"
+CLUSTER_ACL = f"{ACL} +cluster|slots +command"
+
+
+async def check(url, **more):
+    store = open_store(ExecutorSettings.load(kafka=f"{HOST}:1", executor_keys="unused", redis=url, **more))
+    try:
+        await check_store(store)
+    finally:
+        await store.close()
+
+
+async def test_toolbus_run_refuses_a_redis_that_forgets_and_names_each_setting(fleet, tmp_path):
+    with Standalone(tmp_path / "redis", FORGETFUL | {"maxmemory-policy": "allkeys-lru"}) as redis:
+        ran = await fleet.command("run", "examples.meridian.tools:tools", TOOLBUS_REDIS=redis.url)
+    assert ran.returncode == 2
+    assert "appendonly yes" in ran.stderr and "maxmemory-policy noeviction" in ran.stderr
+
+
+async def test_a_cluster_with_neither_aof_nor_replicas_is_refused(tmp_path):
+    with Cluster(tmp_path, config=FORGETFUL) as redis, pytest.raises(SettingsError, match="appendonly yes"):
+        await check(redis.url)
+
+
+async def test_under_sentinel_a_replica_stands_in_for_the_aof(tmp_path):
+    with Sentinel(tmp_path, sentinels=1, config=FORGETFUL) as redis:
+        await check(redis.url)
+        with pytest.raises(SettingsError, match="no primary named other"):
+            await check(redis.url.replace("/toolbus", "/other"))
+        redis.nodes[1].kill()
+        with pytest.raises(SettingsError, match="add a replica"):
+            await check(redis.url)
+
+
+def secure(node, authority, config):
+    """Add a port with mutual TLS, and give its address. The plain one stays, for the test's own commands."""
+    node.directory.mkdir(parents=True)
+    authority.cert_pem.write_to_path(node.directory / "ca.pem")
+    authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(node.directory / "node.pem")
+    files = {"tls-ca-cert-file": "ca.pem", "tls-cert-file": "node.pem", "tls-key-file": "node.pem"}
+    node.config |= {"tls-port": free_port(), **files, **config}
+    return f"{HOST}:{node.config['tls-port']}"
+
+
+@pytest.fixture(params=["standalone", "sentinel", "cluster"])
+def secured(request, tmp_path):
+    """A deployment, its URL, and the other settings that it takes."""
+    authority, kind = trustme.CA(), request.param
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("executor").private_key_and_cert_chain_pem.write_to_path(tmp_path / "client.pem")
+    settings = {"redis_ca_file": tmp_path / "ca.pem", "redis_cert_file": tmp_path / "client.pem"}
+    settings |= {"redis_username": "toolbus", "redis_password": "p@ss/word"}
+    redis = (Cluster if kind == "cluster" else Standalone)(tmp_path / "redis")
+    user = {"user": f"toolbus on >p@ss/word {CLUSTER_ACL if kind == 'cluster' else ACL}"}
+    addresses = [secure(node, authority, user) for node in redis.nodes]
+    url = f"rediss{'+cluster' * (kind == 'cluster')}://{','.join(addresses)}"
+    with redis:
+        if kind != "sentinel":
+            yield redis, url, settings
+            return
+        sentinel = RedisNode(tmp_path / "sentinel", dict.fromkeys(["appendonly", "appendfsync", "save"]))
+        sentinel.arguments.append("--sentinel")
+        watching = {"sentinel monitor": f"main {addresses[0].replace(':', ' ')} 1", "tls-replication": "yes"}
+        address = secure(sentinel, authority, watching | {"requirepass": "watcher"})
+        with sentinel:
+            yield (
+                redis,
+                f"rediss+sentinel://{address}/main",
+                settings | {"redis_sentinel_password": "watcher"},
+            )
+
+
+async def test_tls_with_a_user_that_cannot_configure(secured, kafka, tmp_path):
+    redis, url, settings = secured
+    await check(url, **settings)
+    env = {ExecutorSettings.variable(name): str(value) for name, value in settings.items()}
+    async with open_shop(kafka, url, tmp_path, **env) as shop:
+        results = [await shop.ship("a", idempotency_key="k") for _ in range(2)]
+        assert [result.value for result in results] == ["a", "a"] and shop.shipped == ["a"]
+    for node in redis.nodes:
+        assert "no permissions" in node.command("ACL", "DRYRUN", "toolbus", "CONFIG", "GET", "save")
+        # redis-py also tries a few commands of its own on connecting, and does without them.
+        assert not [denial for denial in node.command("ACL", "LOG") if "lua" in denial]
+
+    with pytest.raises(SettingsError, match="password") as refused:
+        await check(url, **settings | {"redis_password": "mistaken"})
+    assert "mistaken" not in str(refused.value)
+    with pytest.raises(SettingsError, match="certificate"):
+        await check(url, **settings | {"redis_ca_file": None})
