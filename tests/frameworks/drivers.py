@@ -1,6 +1,6 @@
 """Each framework's agent behind one interface, on a scripted model.
 
-A script is a list of responses, each a list of (tool, argument text, call id). After it the model says "done".
+A script is a list of responses, each a list of (tool, argument text, call id). Then the model says "done".
 Every `ask` and `resume` builds a new client and agent, and has only the serialized state to go on from.
 """
 

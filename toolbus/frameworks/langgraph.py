@@ -99,7 +99,7 @@ async def _first_answers(run: Run, step: str, calls: list[ProposedCall]) -> list
     async def toolbus_round() -> list[_Answer]:
         return answers or await fetch()
 
-    return await toolbus_round()
+    return list(await toolbus_round())
 
 
 async def _after_pause(run: Run, answers: list[_Answer], decision: Decision) -> list[_Answer]:
@@ -112,7 +112,7 @@ async def _after_pause(run: Run, answers: list[_Answer], decision: Decision) -> 
     async def toolbus_resume() -> list[_Answer]:
         return [await settled(answer) if answer["held"] else answer for answer in answers]
 
-    return await toolbus_resume()
+    return list(await toolbus_resume())
 
 
 def _locate(messages: Sequence[BaseMessage]) -> tuple[int, int]:

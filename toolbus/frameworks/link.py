@@ -41,7 +41,7 @@ class PerCatalog(Generic[T]):
     async def of(self, run: Run) -> T:
         tools = await run.catalog()
         key = tuple(map(id, tools))  # the entry keeps them alive, so their ids are not reused
-        entry = self._built[key] = self._built.pop(key, None) or (tools, self._build(tools))
+        entry = self._built[key] = self._built.pop(key) if key in self._built else (tools, self._build(tools))
         if len(self._built) > _MOST_CATALOGS:
             del self._built[next(iter(self._built))]
         return entry[1]

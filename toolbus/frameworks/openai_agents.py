@@ -56,7 +56,7 @@ class FleetAgent(Agent[C]):
     refresh: InitVar[Refresh | None] = field(default=None, kw_only=True)
     _link: Link = field(default=None, kw_only=True, repr=False)  # type: ignore[assignment]
 
-    def __post_init__(self, client: Client | None, session: Session | None, refresh: Refresh | None) -> None:  # type: ignore[override]
+    def __post_init__(self, client: Client | None, session: Session | None, refresh: Refresh | None) -> None:
         super().__post_init__()  # type: ignore[no-untyped-call]
         if client and session:
             self._link = Link(client, session, refresh)
@@ -152,7 +152,7 @@ class _Gate:
             await self._round.result(calls[0].call_id)
 
     async def take_up(self, agent: FleetAgent[Any]) -> None:
-        """Withdraw the paused calls that were rejected. Loading a state comes here too, so nothing runs yet."""
+        """Withdraw the paused calls that were rejected. Loading a state comes here too: run nothing."""
         self._round = None
         if not (held := _held(self.context, agent)):
             return

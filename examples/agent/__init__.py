@@ -1,0 +1,1 @@
+"""A whole agent loop. Run it with `python -m examples.agent`."""
