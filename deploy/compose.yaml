@@ -45,7 +45,7 @@ services:
 
   redis:
     image: docker.io/library/redis:8
-    command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
+    command: redis-server --appendonly yes --appendfsync always --maxmemory-policy noeviction --protected-mode no
     volumes: ["redis:/data"]
     networks: [ledger]
     restart: unless-stopped

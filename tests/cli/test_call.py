@@ -79,6 +79,7 @@ async def test_an_issued_session_works_where_there_is_no_issuer_key(shop, tmp_pa
         (["call", "whoami", "--user", "cy"], session, "TOOLBUS_ISSUER_KEYS"),
         (["call", "whoami", "--session-file", session], "", "takes a file's path"),
         (["call", "whoami", "--session-file", "session", "--role", "boss"], "", "leave out"),
+        (["call", "whoami", "--session-id", "other"], session, "--session-id"),
         (["unknown", "list"], session, "--kind operator"),
     ]:
         ran = await shop(*arguments, TOOLBUS_SESSION=env)

@@ -1,5 +1,6 @@
 """Help, usage errors, and the commands that connect to nothing."""
 
+import io
 import subprocess
 import sys
 from importlib import import_module
@@ -8,6 +9,7 @@ import pytest
 import typer
 
 from toolbus.cli import COMMANDS
+from toolbus.cli.output import show_one
 from toolbus.local.ports import free_port
 
 
@@ -52,6 +54,12 @@ async def test_no_settings_exit_with_2_and_no_kafka_with_1(shell, words):
     assert (down.code, "Cannot use Kafka at 127.0.0.1" in down.out + down.err) == (1, True)
     misspelt = await shell(*words.split(), TOOLBUS_FLET="x")
     assert (misspelt.code, "Did you mean TOOLBUS_FLEET?" in misspelt.err) == (2, True)
+
+
+def test_an_ascii_locale_gets_escapes(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(raw := io.BytesIO(), "ascii", write_through=True))
+    show_one({"user": "Zoë", "args": {"to": "Zoë"}}, as_json=False)
+    assert raw.getvalue() == b'user  Zo\\xeb\nargs  {"to": "Zo\\u00eb"}\n'
 
 
 async def test_tools_check_shows_policy_and_flags_loose_schemas(shell):

@@ -27,7 +27,8 @@ def list_requests(identity: Identity, as_json: Json = False) -> None:
     session = identity.session("approver")
     requests = ask(session, lambda client: client.approvals(session).list())
     rows = [request.model_dump(mode="json") for request in requests]
-    show(rows, as_json, _COLUMNS, empty=cell(f"Nothing waits for {described(session)}.", 0))
+    empty = f"Nothing waits for {described(session)}. An approver sees a request only with all its roles."
+    show(rows, as_json, _COLUMNS, empty=cell(empty, 0))
     if not as_json and any(cell(row[name]) != cell(row[name], 0) for row in rows for name in _COLUMNS):
         note("Text that ends in … is cut. Read it whole with `toolbus approvals show ID` before you decide.")
 

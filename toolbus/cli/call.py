@@ -92,7 +92,7 @@ def _advice(result: "Result", session: "Session") -> str:
             return "`toolbus tools list` shows what this session may call."
         case "APPROVAL_REQUIRED":
             return (
-                f"After `toolbus approvals approve {result.approval_id}`, make the same call in the same "
+                f"Once {result.approval_id} is approved (`toolbus approvals`), make the same call in this "
                 f"session (--session-id {shlex.quote(session.id)}). Or call with --wait SECONDS."
             )
         case "OUTCOME_UNKNOWN":

@@ -55,7 +55,9 @@ class Identity:
 
     def session(self, kind: "Kind", **more: Any) -> "Session":
         """`more` is for `Issuer.issue`."""
-        session = self.given(asked=more.get("session_id") is not None) or self.issue(kind, **more)
+        session = self.given() or self.issue(kind, **more)
+        if more.get("session_id") not in (None, session.id):
+            fail("--session-id is not the id of the session that is given. Leave one out.", BAD_USAGE)
         if session.kind != kind:
             fail(
                 f"This needs an {kind}'s session, and this one is an {session.kind}'s. "
@@ -66,12 +68,12 @@ class Identity:
             fail(f"The session expired at {moment(session.expires_at)}. Get a new one.", BAD_USAGE)
         return session
 
-    def given(self, asked: bool = False) -> "Session | None":
+    def given(self) -> "Session | None":
         """Options that describe a session outrank TOOLBUS_SESSION, as any option outranks a setting."""
         from toolbus.sessions import Session
         from toolbus_schemas.settings import ShellSettings
 
-        asked = asked or any(part is not None for part in (self.tenant, self.user, self.roles, self.service))
+        asked = any(part is not None for part in (self.tenant, self.user, self.roles, self.service))
         if self.session_file is None:
             secret = None if asked else ShellSettings.load().session
             source, text = "TOOLBUS_SESSION", secret.get_secret_value() if secret else None

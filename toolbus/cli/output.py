@@ -27,14 +27,14 @@ def show(
     if as_json:
         print(json.dumps(rows, default=str))
     elif not rows:
-        print(empty)
+        say(empty)
     else:
         names = columns or list(rows[0])
         heads = [name.upper().replace("_", " ") for name in names]
         lines = [heads, *([cell(row[name], limit) for name in names] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         for line in lines:
-            print("  ".join(map(str.ljust, line, widths)).rstrip())
+            say("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def show_one(fields: Mapping[str, Any], as_json: bool) -> None:
@@ -44,7 +44,12 @@ def show_one(fields: Mapping[str, Any], as_json: bool) -> None:
         return
     width = max(map(len, fields))
     for name, value in fields.items():
-        print(f"{name:<{width}}  {cell(value, 0)}".rstrip())
+        say(f"{name:<{width}}  {cell(value, 0)}".rstrip())
+
+
+def say(line: str) -> None:
+    """Print, with escapes for what the locale cannot write."""
+    print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
 
 
 def note(message: str) -> None:
@@ -62,7 +67,7 @@ def json_text(value: Any, indent: int | None = None) -> str:
     """Exact JSON, in which every character can be seen."""
     return _BEYOND_ASCII.sub(
         lambda char: char[0] if visible(char[0]) == char[0] else json.dumps(char[0])[1:-1],
-        json.dumps(value, ensure_ascii=False, indent=indent),
+        json.dumps(value, ensure_ascii=sys.stdout.encoding.lower() != "utf-8", indent=indent),
     )
 
 

@@ -40,4 +40,4 @@ def conclude(result: "Result", as_json: bool, done: str) -> None:
     if not result.ok:
         fail(visible(f"{result.code}: {result.message}", 0))
     if not as_json:
-        print(visible(done, 0))
+        print(done)

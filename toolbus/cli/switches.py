@@ -80,7 +80,7 @@ def enable(
 def revoke(
     identity: Identity, who: Who, id: Id, of: Of = "", reason: Reason = "", as_json: Json = False
 ) -> None:
-    """Answer their new calls with UNAUTHENTICATED, also under a renewed envelope."""
+    """Answer their new calls with UNAUTHENTICATED. Renewing the session does not help them."""
     conclude(_set(identity, who.value, id, of, reason, off=True), as_json, "Revoked.")
 
 

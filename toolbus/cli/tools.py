@@ -7,7 +7,7 @@ import typer
 
 from toolbus.cli.failures import FAILED
 from toolbus.cli.identity import HOW, Identity, described, identified
-from toolbus.cli.output import Json, cell, note, show
+from toolbus.cli.output import Json, cell, note, say, show
 from toolbus.cli.remote import ask
 
 if TYPE_CHECKING:
@@ -54,7 +54,8 @@ def check(
         show(tools, True)
     else:
         show(list(map(_row, tools)), False, empty="It has no tools.", limit=0)
-        print("", *(cell(line, 0) for line in findings or ["No schema is loose."]), sep="\n")
+        for line in ["", *(findings or ["No schema is loose."])]:
+            say(cell(line, 0))
     if findings:
         raise typer.Exit(FAILED)
 

@@ -12,7 +12,7 @@ from toolbus_schemas.catalog import Builtin
 from .checks import Check, clock_check, skew
 
 _NAME = "round trip"
-_SECONDS = 6
+_SECONDS = 10
 _CLOCKS = "Keep this machine and the executors in time with NTP."
 _REMEDIES = {
     "no_answer": "Start an executor with `toolbus run`, with this TOOLBUS_FLEET and TOOLBUS_KAFKA. If one "
