@@ -18,6 +18,7 @@ from toolbus_schemas.envelope import (
     sign_envelope,
     unverified_claims,
 )
+from toolbus_schemas.ids import session_tag
 from toolbus_schemas.keys import KeyFile, Keys
 from toolbus_schemas.sealing import SESSION_KEY_BYTES
 from toolbus_schemas.settings import FleetSettings, IssuerSettings
@@ -29,10 +30,11 @@ _MAX_TTL_SECONDS = 24 * 3600
 class Session:
     """A signed envelope and its key. A secret: whoever holds it acts as its user until it expires."""
 
-    __slots__ = ("_claims", "_envelope", "_key")
+    __slots__ = ("_claims", "_envelope", "_key", "_tag")
 
     def __init__(self, envelope: bytes, key: bytes, claims: Claims) -> None:
         self._envelope, self._key, self._claims = envelope, key, claims
+        self._tag = session_tag(claims.tenant, claims.sid)
 
     @property
     def id(self) -> str:

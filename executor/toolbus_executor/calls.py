@@ -137,6 +137,7 @@ class Call:
     trace: Trace = UNTRACED
     # The earlier call that this one is about, and, when this one takes its place, what it asked for.
     subject: str = ""
+    resumed_in: str = ""  # the run that a resume was sent in
     original: dict[str, Any] | None = field(default=None, repr=False)
 
     @property
@@ -156,6 +157,10 @@ class Call:
     def locks(self) -> list[str]:
         return [short_hash(self.caller.tenant, resource) for resource in self.resources]
 
+    def reread(self) -> None:
+        """Make the arguments anew, since a handler may have changed them."""
+        self.args = self.tool.arguments.read(self.canonical)[1]
+
     def approval(self) -> tuple[str, str]:
         """The request that let this write start, and who approved it."""
         head = orjson.loads(self.head)
@@ -168,7 +173,7 @@ class Call:
             fields["host"] = fields["key"] = self._host_key()
         if self.resources:
             fields["locks"] = self.locks
-        if self.subject:
+        if self.resumed_in:
             fields["resumes"] = self.subject
         if self.marks is not None:
             fields["marks"] = self.marks

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from hashlib import blake2b
 from typing import Any
+from uuid import UUID
 
 from toolbus_schemas import events
 from toolbus_schemas.envelope import encode_base64, open_envelope
@@ -24,6 +25,7 @@ log = logging.getLogger("toolbus")
 _CACHE_BYTES = 32_000_000  # some 12,000 envelopes of the usual size
 _MAX_SKEW_MS = 60_000
 _MAX_RESOURCES = 64
+_KEY = (str, int, UUID)
 
 # Stands in for a name that this executor does not know. Another version of the fleet may know it as a write.
 NO_TOOL = Tool(
@@ -145,8 +147,8 @@ def _weight(envelope: bytes) -> int:
 
 
 def _resources(given: Any) -> tuple[str, ...]:
-    keys = [given] if isinstance(given, str | int) else list(given)
-    if not all(isinstance(key, str | int) for key in keys):
+    keys = [given] if isinstance(given, _KEY) else list(given)
+    if not all(isinstance(key, _KEY) for key in keys):
         raise TypeError("A resource function must give a string, or a list of strings.")
     if len(keys) > _MAX_RESOURCES:
         raise InvalidArguments(f"One call may touch at most {_MAX_RESOURCES} things.")

@@ -1,7 +1,7 @@
 """The values that a tool's author declares policy with, and the error that a handler raises."""
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
 from typing import Any, Literal
@@ -32,9 +32,10 @@ def seconds(name: str, value: float | timedelta, most: float = math.inf) -> floa
 
 def names(option: str, values: Sequence[str]) -> tuple[str, ...]:
     # A string is a sequence too, and "admin" must not become five roles.
-    if isinstance(values, str) or values is None or not all(isinstance(v, str) and v for v in values):
+    given = tuple(values) if isinstance(values, Iterable) and not isinstance(values, str) else ("",)
+    if not all(isinstance(name, str) and name for name in given):
         raise ValueError(f"{option} must be a list of names, not {values!r}.")
-    return tuple(values)
+    return given
 
 
 class ToolError(Exception):
@@ -65,7 +66,9 @@ class Approval:
     by_requester: bool = False
 
     def __post_init__(self) -> None:
-        names("An approval's roles", self.roles)
+        object.__setattr__(self, "roles", names("An approval's roles", self.roles))
+        if not isinstance(self.by_requester, bool):
+            raise ValueError("An approval's by_requester must be True or False.")
         _ = self.patience
 
     @property

@@ -36,6 +36,7 @@ REASONS: dict[str, tuple[Code, _Decision, str]] = {
     "rate": (Code.RATE_LIMITED, "deny", "The rate limit is reached."),
     "key_conflict": (Code.IDEMPOTENCY_CONFLICT, "deny", "The idempotency key belongs to another call."),
     "conflict": (Code.IDEMPOTENCY_CONFLICT, "deny", "The call id belongs to another call."),
+    "write_conflict": (Code.OUTCOME_UNKNOWN, "deny", "The call id belongs to a write with other arguments."),
     "cancelled": (Code.CANCELLED, "deny", "The call was cancelled."),
     "unseen": (Code.TIMEOUT, "deny", "The fleet has no outcome for this call, and it changed nothing."),
     "no_ledger": (Code.TIMEOUT, "deny", "The fleet could not check the call before its deadline."),

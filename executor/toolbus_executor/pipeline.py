@@ -77,14 +77,13 @@ class Pipeline:
             if call.name == Builtin.RESUME and call.hash and await self._resume(call):
                 return
             if not call.refusal:
-                call.seat = self.seats.take(call.caller.tenant, call.tool, weight_of(len(raw)))
-                if not call.seat or (
-                    call.seat.queued and not await self.seats.turn(call.seat, self._left(call))
-                ):
-                    call.refusal = outcome_for("busy")
-                    call.refusal.retry_after = 1000
-                elif call.tool.authorize:
-                    call.refusal = await self.policy.authorize(call)
+                call.seat = self.seats.take(
+                    call.caller.tenant, call.caller.kind, call.tool, weight_of(len(raw))
+                )
+                if call.seat is None or call.seat.queued:
+                    await self._await_turn(call)
+            if call.tool.authorize and not call.refusal:
+                call.refusal = await self.policy.authorize(call)
             await self._see_through(call)
         except LedgerDown:
             # Another executor may have run this very write, and there is no way to know.
@@ -94,7 +93,10 @@ class Pipeline:
             )
         except Leaving:
             pass
-        except Exception:
+        except (Exception, asyncio.CancelledError):
+            # Whatever went wrong, an unanswered record would hold back its partition's offset for good.
+            if self.surroundings.closing:
+                raise
             log.exception("The executor failed on a call to %s.", call.tool.name)
             self._answer(call, outcome_for("error" if call.tool.effect == "read" else "write_error"))
         finally:
@@ -121,32 +123,46 @@ class Pipeline:
             elif verdict.kind == "stored":
                 return
             elif verdict.kind == "wait":
-                call.terms = call.marks = None  # what they rest on may change meanwhile
                 verdict = await self.waits.until_changed(
                     verdict.detail, lambda: self._claim(call), self._left(call)
                 )
-            elif verdict.kind == "ask":
-                call.terms, call.marks = None, verdict.marks
-                call.refusal = await self.policy.set_terms(call, verdict.detail)
-                verdict = await self._claim(call)
             elif verdict.seen:
                 await self._answer_from_record(call, verdict.seen)
                 return
             else:
-                self._answer(call, outcome_for(verdict.kind))
+                self._answer(call, outcome_for(f"{verdict.detail}_{verdict.kind}".lstrip("_")))
                 return
 
     async def _claim(self, call: Call) -> Verdict:
-        # A write that starts while Kafka is down could be neither answered nor audited.
-        while call.tool.write and not call.refusal and not await self.publisher.reachable():
-            if self._left(call) <= 0:
-                call.refusal = outcome_for("deadline")
-            await asyncio.sleep(0.1)
-        call.renewed = time.monotonic()
-        return Verdict.read(await self.ledger.claim(call))
+        if call.seat and call.seat.queued and not call.refusal:
+            await self._await_turn(call)
+        while True:
+            # A write that starts while Kafka is down could be neither answered nor audited.
+            while call.tool.write and not call.refusal and not await self.publisher.reachable():
+                if self._left(call) <= 0:
+                    call.refusal = outcome_for("deadline")
+                await asyncio.sleep(0.1)
+            call.renewed = time.monotonic()
+            verdict = Verdict.read(await self.ledger.claim(call))
+            if verdict.kind != "ask":
+                break
+            call.terms, call.marks = None, verdict.marks
+            call.refusal = await self.policy.set_terms(call, verdict.detail)
+        if verdict.kind == "wait":
+            call.terms = call.marks = None  # what they rest on may change meanwhile
+            if call.seat:
+                call.seat.stand_aside()
+        return verdict
+
+    async def _await_turn(self, call: Call) -> None:
+        if call.seat is None or not await self.seats.turn(call.seat, self._left(call)):
+            call.refusal = outcome_for("busy")
+            call.refusal.retry_after = 1000
 
     async def _execute(self, call: Call, verdict: Verdict) -> Verdict:
         call.head = verdict.detail
+        if call.terms and not call.subject:
+            call.subject = call.approval()[0].partition(".")[0]  # it has joined an approved request
         execution = self.running[call.owner] = Execution(self._runner, call)
         try:
             doubt = None if verdict.kind == "run" else outcome_for("executor_lost")
@@ -161,7 +177,7 @@ class Pipeline:
         if call.tool.write:
             if outcome.effect == "unknown":
                 outcome = await self.policy.reconcile(call) or outcome
-            if call.original:
+            if call.terms or call.original:
                 outcome.approval_id, outcome.approver = call.approval()
         encoded = outcome.encode()
         try:
@@ -201,8 +217,9 @@ class Pipeline:
     async def _resume(self, call: Call) -> bool:
         """Turn a resume into the write that it names. True if there is none, and it has been answered."""
         call.subject = call.args.call_id
-        seen = await self.ledger.look(call.caller, call.caller.record_id(call.subject))
+        seen = await self.ledger.look(call, call.caller.record_id(call.subject))
         if request := seen.request:
+            call.resumed_in = call.run_id
             self.gate.recall(call, request["tool"], request, request["arguments"], self.clock())
             return False
         if seen.state in ("absent", "running"):

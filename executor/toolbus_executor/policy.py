@@ -61,11 +61,12 @@ class Policy:
         if call.tool.reconcile is None or not call.hash:
             return None
         try:
+            call.reread()
             value = await self._ask(call.tool.reconcile, call)
         except Exception:
             log.exception("The reconcile hook of %s failed, so the outcome stays unknown.", call.name)
             return None
-        if value is None or value is False:
+        if not value:
             return None
         outcome = self._judge.returned(call.tool, value)
         outcome.reason = outcome.reason or "reconciled"

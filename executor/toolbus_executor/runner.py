@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,10 +55,14 @@ class Execution:
         else:
             again = tool.effect == "read" and outcome.code in (Code.TIMEOUT, Code.RETRYABLE)
         wanted = not (self.cancelled or self.call.answered)
+        # A thread that hangs still counts against the tool's concurrency.
+        if tool.concurrency and self.call.seat and self.call.seat.holders > 1:
+            wanted = False
         if again and wanted and self._time_left() > outcome.retry_after / 1000 + 0.005:
             doubt = outcome if tool.write else None
             await asyncio.sleep(min(outcome.retry_after / 1000, tool.timeout))
             if not self.cancelled:
+                self.call.reread()
                 outcome = await self._attempt()
         # A later error says nothing about the earlier attempt.
         return doubt if doubt and outcome.effect != "applied" else outcome
@@ -95,9 +100,16 @@ class Execution:
             timer.cancel()
             if self._overdue:
                 self._overdue.cancel()
-            while self._task.cancelling() and not runner.surroundings.closing:
-                self._task.uncancel()
+            if self._task.cancelling() and not runner.surroundings.closing:
+                await self._forget_cancellation()
         return runner.judge.returned(tool, value)
+
+    async def _forget_cancellation(self) -> None:
+        """It was meant for the handler, and must not strike while the outcome is being stored."""
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(0)
+        while self._task.uncancel():
+            pass
 
     async def _in_thread(self, context: Context) -> Any:
         call = self.call

@@ -63,8 +63,13 @@ class Seat:
         lane = self.lane
         lane.tenant.used -= self.weight
         lane.tool.used -= self.weight
-        if lane.running and not self.queued:
-            for gauge in lane.running:
+        self.stand_aside()
+
+    def stand_aside(self) -> None:
+        """Give up the turn to run, as while waiting for a lock. A thread that is still running keeps it."""
+        if self.lane.running and not self.queued and self.holders <= 1:
+            self.queued = True
+            for gauge in self.lane.running:
                 gauge.used -= 1
             self.seats.start_waiting()
 
@@ -81,19 +86,22 @@ class Seats:
         self._gauges: dict[tuple[str, str], _Gauge] = {}
         self._queues: dict[_Lane, None] = {}  # lanes with waiting calls, next in turn first
 
-    def take(self, tenant: str, tool: Tool, weight: int) -> Seat | None:
+    def take(self, tenant: str, kind: str, tool: Tool, weight: int) -> Seat | None:
         """A seat, unless the tenant or the tool has its share already. If it is `queued`, await `turn`."""
+        if tool.builtin:
+            # A share of their own, so that a tenant whose share is full can still cancel and be operated.
+            tenant = f"{kind}\0{tenant}"
         lane = self._lanes.get((tenant, tool.name)) or self._new_lane(tenant, tool)
         if lane.tenant.used >= lane.tenant.limit or lane.tool.used >= lane.tool.limit:
             return None
-        seat = Seat(self, lane, weight)
-        if seat.queued and not lane.waiting and lane.has_room():
-            seat.start()
-        return seat
+        return Seat(self, lane, weight)
 
     async def turn(self, seat: Seat, seconds: float) -> bool:
         """Whether the call's turn came in time."""
         lane = seat.lane
+        if not lane.waiting and lane.has_room():
+            seat.start()
+            return True
         entry = (seat, asyncio.get_running_loop().create_future())
         lane.waiting.append(entry)
         self._queues.setdefault(lane)

@@ -183,6 +183,9 @@ def _check_types(options: ToolOptions) -> None:
     for hook in ("authorize", "reconcile"):
         if options.get(hook) is not None and not callable(options.get(hook)):
             raise ValueError(f"{hook} must be a function of (ctx, args).")
+    for flag in ("idempotent", "repeatable", "untrusted", "allow_untrusted"):
+        if not isinstance(options.get(flag, False), bool):
+            raise ValueError(f"{flag} must be True or False.")
     if not isinstance(options.get("approval"), Approval | None):
         raise ValueError("approval must be an Approval, or None.")
     for option, most in (("max_result_chars", MAX_RESULT_CHARS), ("concurrency", 1_000_000)):
@@ -199,6 +202,8 @@ def _check_fields(option: str, fields: Sequence[str], arguments: Arguments) -> N
 
 def _resource_keys(resource: Resource, arguments: Arguments) -> Callable[[Any, Any], Any]:
     if callable(resource):
+        if is_async(resource):
+            raise ValueError("resource must be a plain, quick function: it is part of the gate.")
         function = resource
         return function if len(inspect.signature(function).parameters) > 1 else lambda _, args: function(args)
 
@@ -210,7 +215,7 @@ def _resource_keys(resource: Resource, arguments: Arguments) -> Callable[[Any, A
         _check_fields("resource", [re.split(r"[.\[]", name)[0] for name in used], arguments)
 
     def keys(_: Any, args: Any) -> list[str]:
-        values = args if isinstance(args, dict) else _by_argument_name(args)
+        values = dict.fromkeys(arguments.fields) | args if isinstance(args, dict) else _by_argument_name(args)
         return [template.format_map(values) for template in templates]
 
     return keys

@@ -141,7 +141,11 @@ class Worker:
 
     async def _assemble(self, stack: AsyncExitStack) -> None:
         toolbox, settings, clock, fleet = self._toolbox, self._settings, self._clock, self._settings.fleet
-        surroundings = Surroundings(await stack.enter_async_context(toolbox.opened()), self._secrets, clock)
+        lifespan = AsyncExitStack()
+        stack.push_async_callback(_leave, lifespan)
+        surroundings = Surroundings(
+            await lifespan.enter_async_context(toolbox.opened()), self._secrets, clock
+        )
         stack.push_async_callback(surroundings.close)
         threads = Threads()
         stack.callback(threads.close)
@@ -225,6 +229,14 @@ class Worker:
         with suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_SECONDS):
                 await self.pipeline.outbox.flushed()
+
+
+async def _leave(lifespan: AsyncExitStack) -> None:
+    try:
+        async with asyncio.timeout(2 * _FLUSH_SECONDS):
+            await lifespan.aclose()
+    except TimeoutError:  # say, a pool that waits for an abandoned handler's connection
+        log.warning("The toolbox's lifespan did not end in time.")
 
 
 def declared_secrets(toolbox: Toolbox, settings: ExecutorSettings) -> Secrets:

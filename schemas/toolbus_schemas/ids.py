@@ -2,14 +2,23 @@
 
 import os
 import re
+from hashlib import sha256
 
 CALL_ID = re.compile(r"[0-9a-f]{38}")
 MAX_ID_CHARS = 256  # of a run id, a step, an idempotency key or a tool name
 MAX_DEADLINE_SECONDS = 24 * 3600
 
 
-def new_call_id(sent_at: int, deadline: int) -> str:
-    return f"{sent_at:011x}{deadline:011x}{os.urandom(8).hex()}"
+def session_tag(tenant: str, session_id: str) -> str:
+    return sha256(f"{tenant}\n{session_id}".encode()).hexdigest()[:6]
+
+
+def new_call_id(sent_at: int, deadline: int, tag: str = "000000") -> str:
+    return f"{sent_at:011x}{deadline:011x}{tag}{os.urandom(5).hex()}"
+
+
+def tag_of(call_id: str) -> str:
+    return call_id[22:28]
 
 
 def times_of(call_id: str) -> tuple[int, int]:

@@ -325,3 +325,47 @@ async def test_when_is_asked_again_if_a_write_on_the_resource_got_in_meanwhile(h
     shop.go.set()
 
     assert (await slow).code == "APPROVAL_REQUIRED"
+
+
+async def test_an_approved_write_keeps_its_place_in_the_round(harness):
+    shop = paying().add("look", "read").add("mail", "write")
+    h = await harness(shop.tools)
+    run = h.run()
+    asked = await approved(h, run)
+
+    await run.dispatch(response(("pay", 5), ("look", 0), ("mail", 0)))
+
+    assert [tool for tool, _ in shop.ran] == ["pay", "look", "mail"]
+    assert (h.audit[-3]["subject"], h.audit[-3]["approver"]) == (asked.call_id, "boss")
+
+
+async def test_a_resumed_write_is_the_newest_effect_of_both_runs(harness):
+    shop = paying({"when": lambda ctx, args: not any(tool == "pay" for tool, _ in shop.ran)}).add(
+        "undo", "write"
+    )
+    h = await harness(shop.tools)
+    asking = h.run()
+    asked = await approved(h, asking)
+    await asking.call("undo")
+    resuming = h.client.run(asking.session)
+
+    assert (await resuming.resume(asked.call_id)).ok
+
+    assert [(await run.call("pay", {"n": 5})).replayed for run in (asking, resuming)] == [True, True]
+    assert not (await asking.call("undo")).replayed
+
+
+async def test_roles_may_come_from_an_iterator(harness):
+    h = await harness(paying({"roles": iter(["supervisor"])}, roles=iter(["r"])).tools)
+    asked = await h.run(roles=["r"]).call("pay")
+
+    assert (await h.run().call("pay")).code == "FORBIDDEN"
+    assert (await desk(h, roles=[]).decide(asked.approval_id, approve=True)).code == "FORBIDDEN"
+
+
+async def test_an_untrusted_envelope_that_is_renewed_unused_keeps_its_mark(harness):
+    h = await harness(Shop().add("send", "write").tools)
+    run = h.client.run(h.session(session_id="s", untrusted=True), refresh=lambda: h.session(session_id="s"))
+    h.clock.advance(2000)
+
+    assert (await run.call("send")).code == "APPROVAL_REQUIRED"

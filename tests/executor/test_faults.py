@@ -6,6 +6,7 @@ import pytest
 import redis
 
 from tests.executor.shop import Shop, events_of, forever, redeliver, resend, response
+from tests.executor.wire import call_record, publish
 from tests.fleet import until
 from toolbus import ToolError
 
@@ -397,3 +398,37 @@ async def test_a_forgotten_write_that_is_settled_as_applied_answers_for_its_step
 
     again = await client.run(run.session, id=run.id).call("pay", step="1")
     assert (again.effect, again.replayed, len(shop.ran)) == ("applied", True, 1)
+
+
+async def test_a_host_key_that_redis_kept_answers_a_retry_from_before_a_restart(fleet, redis_server):
+    shop = Shop().add("pay", "write")
+    await fleet.worker(shop.tools)
+    run = (await fleet.client()).run(fleet.session())
+    await run.call("pay", idempotency_key="k")
+    call_id, retry = call_record(run.session, "pay", idempotency_key="k", host_key=True)
+    await asyncio.sleep(0.01)
+    with redis.Redis.from_url(redis_server.url) as server:
+        server.delete(*server.keys(f"{fleet.name}:*:epoch"))
+
+    await publish(fleet, retry)
+
+    (event,) = await until(lambda: fleet.audit(call_id=call_id))
+    assert (event["effect"], event["replayed"], len(shop.ran)) == ("applied", True, 1)
+
+
+async def test_another_session_learns_nothing_of_a_call_and_is_not_told_none(harness):
+    h = await harness(Shop().add("pay", "write").tools)
+    paid, other = await h.run().call("pay"), h.run()
+
+    for ask in (other.result, other.cancel, other.resume):
+        assert seen(await ask(paid.call_id)) == ("NOT_FOUND", "unknown")
+
+
+async def test_a_handler_that_cancels_its_own_task_is_answered(harness):
+    async def cancel_self():
+        asyncio.current_task().cancel()
+        return "done"
+
+    h = await harness(Shop().add("pay", "write", cancel_self).tools)
+
+    assert seen(await h.run().call("pay")) == ("OK", "applied")

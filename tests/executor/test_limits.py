@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.executor.shop import Shop, redeliver, response
+from tests.executor.shop import Shop, forever, redeliver, response
 from toolbus import Rate
 
 
@@ -167,3 +167,33 @@ async def test_a_replayed_switch_does_not_undo_a_later_one(harness):
     await redeliver(h, enabled)
 
     assert (await h.run().call("pay")).code == "TOOL_DISABLED"
+
+
+async def test_a_tenant_whose_share_is_full_can_still_cancel_and_be_operated(harness):
+    shop = Shop().add("slow", "read", forever)
+    h = await harness(shop.tools, tenant_calls=1)
+    run = h.run()
+    pending = await run.call("slow", wait=0)
+    await shop.started()
+
+    assert (await operator(h, "acme").disable("user", "u2")).ok
+    assert (await run.cancel(pending.call_id)).code == "CANCELLED"
+
+
+async def test_calls_that_wait_for_a_lock_do_not_use_up_concurrency(harness):
+    shop = Shop()
+    h = await harness(shop.add("pay", "write", shop.held, "quick", resource="x", concurrency=2).tools)
+    for n in range(3):
+        await h.run().call("pay", {"n": n}, wait=0)
+    await shop.started()
+
+    assert (await h.run(tenant="other").call("pay")).value == "quick"
+    shop.go.set()
+    await shop.started(4)
+
+
+async def test_a_model_that_loops_on_a_disabled_tool_spends_its_budget(harness):
+    h = await harness(Shop().add("pay", "write").tools)
+    await operator(h).disable("writes")
+
+    assert await codes(h.run(max_calls=2), "pay", 3) == ["TOOL_DISABLED"] * 2 + ["BUDGET_EXCEEDED"]

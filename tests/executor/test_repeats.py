@@ -6,7 +6,7 @@ import pytest
 
 from tests.executor.shop import Shop, events_of, forever, redeliver, response
 from tests.fleet import until
-from toolbus import ToolError
+from toolbus import Toolbox, ToolError
 
 
 @pytest.fixture
@@ -269,3 +269,55 @@ async def test_a_round_runs_reads_side_by_side_and_writes_alone(harness):
 
     assert all(result.ok for result in round_.results)
     assert log == ["+a", "+b", "-a", "-b", "+w", "-w", "+c", "-c"]
+
+
+async def test_a_write_refused_in_a_step_does_not_run_when_the_step_is_replayed(harness):
+    answers = [False]
+    shop = Shop().add("pay", "write", authorize=lambda ctx, args: answers.pop() if answers else True)
+    h = await harness(shop.tools)
+    session = h.session()
+
+    for _ in range(2):
+        run = h.client.run(session, id="r")
+        assert [(await run.call("pay", step=step)).code for step in "12"] == ["FORBIDDEN", "OK"]
+    assert len(shop.ran) == 1
+
+
+@pytest.mark.parametrize("again", [{"idempotency_key": "k"}, {"step": "1"}])
+async def test_a_refused_repeat_of_an_applied_write_still_says_applied(harness, again):
+    shop = Shop()
+    h = await harness(shop.add("pay", "write", "receipt", authorize=lambda ctx, args: not shop.ran).tools)
+    session = h.session()
+    await h.client.run(session, id="r").call("pay", **again)
+    await h.client.operator(h.session(tenant="*", kind="operator")).disable("writes")
+
+    result = await h.client.run(session, id="r").call("pay", **again)
+
+    assert (result.code, result.effect, result.value) == ("OK", "applied", None)
+
+
+async def test_another_runs_write_that_this_run_saw_applied_is_not_repeated(harness):
+    found = []
+    shop = Shop().add("pay", "write", RuntimeError(), reconcile=lambda ctx, args: found)
+    h = await harness(shop.tools)
+    assert (await h.run().call("pay")).effect == "unknown"  # an empty list is no finding
+    found.append("row")
+    run = h.run()
+
+    assert [(await run.call("pay")).effect for _ in range(2)] == ["applied"] * 2
+    assert len(shop.ran) == 1
+
+
+async def test_each_attempt_gets_the_arguments_as_they_were_sent(harness):
+    seen, tools = [], Toolbox()
+
+    async def pay(ctx, args):
+        seen.append(args.pop("n"))
+        raise RuntimeError
+
+    schema = {"properties": {"n": {"type": "integer"}, "m": {"type": "integer"}}}
+    options = {"effect": "write", "roles": [], "idempotent": True, "reconcile": pay, "resource": "x:{m}"}
+    tools.add("pay", description="", schema=schema, handler=pay, **options)
+    await (await harness(tools)).run().call("pay", {"n": 5})
+
+    assert seen == [5, 5, 5]

@@ -43,6 +43,8 @@ async def handler(ctx, args: Args):
         (WRITE | {"resource": "n"}, "one lock for all"),
         (READ | {"audit_args": ["m"]}, "not an argument"),
         (READ | {"authorize": True}, "must be a function"),
+        (WRITE | {"idempotent": "false"}, "True or False"),
+        (WRITE | {"resource": handler}, "plain, quick"),
         (READ | {"rate": "10/min"}, "rate must be like"),
         (READ | {"rate": [Rate(1, 60), Rate(2, 60)]}, "Two rates"),
         (READ | {"max_result_chars": 10**7}, "max_result_chars"),

@@ -33,10 +33,14 @@ def dev(
     from toolbus.serving import load_toolbox, serve
 
     toolbox = load_toolbox(target) if target else None
+    tools = toolbox.tools.values() if toolbox else ()
+    roles = {
+        role for tool in tools for role in (*tool.roles, *(tool.approval.roles if tool.approval else ()))
+    }
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
-        with dev_stack(Path(".toolbus"), say) as settings:
+        with dev_stack(Path(".toolbus"), say, roles=roles) as settings:
             say(f"Kafka is on {settings['TOOLBUS_KAFKA']} and Redis on {settings['TOOLBUS_REDIS']}.")
             ready = "Ready. The settings are in .toolbus/env. Ctrl-C stops everything."
             if toolbox:

@@ -19,7 +19,6 @@ from .transport import Transport
 
 _FRESH_SECONDS = 1  # for a listing, so that a switch shows within two
 _RELEARN_SECONDS = 30  # for a call, which needs only a tool's effect and timeout
-_LEARN_SECONDS = 2
 _MOST_VIEWS = 256
 
 
@@ -67,10 +66,10 @@ class Catalogs:
             return await (loading if asker is session else self._fetch(view, session))
 
     async def learn(self, session: Session, seconds: float) -> None:
-        """Wait briefly for the session's tools. A call can be sent without knowing its tool."""
+        """Wait up to `seconds` for the session's tools. A call can be sent without knowing its tool."""
         view = self._view(session)
         loading = self._load(view, session, _RELEARN_SECONDS / 6)
-        patience = min(seconds, view.asked_at + _LEARN_SECONDS - self._transport.clock())
+        patience = view.asked_at + seconds - self._transport.clock()
         if patience > 0 and not loading.done():
             await asyncio.wait([loading], timeout=patience)
 

@@ -50,6 +50,7 @@ def check_id(what: str, value: str) -> str:
 
 def new_flight(
     transport: Transport,
+    session: Session,
     run_id: str,
     tool: str,
     arguments: bytes,
@@ -73,7 +74,9 @@ def new_flight(
         "keep": keep,
         "arguments": arguments,
     }
-    return Flight(new_call_id(now, deadline), run_id, tool, body, reads, transport.loop.create_future())
+    return Flight(
+        new_call_id(now, deadline, session._tag), run_id, tool, body, reads, transport.loop.create_future()
+    )
 
 
 async def ask(
@@ -86,7 +89,7 @@ async def ask(
     seconds: float = BUILTIN_SECONDS,
     reads: bool = True,
 ) -> Result:
-    flight = new_flight(transport, run_id, name.value, encode_arguments(arguments), seconds, reads)
+    flight = new_flight(transport, session, run_id, name.value, encode_arguments(arguments), seconds, reads)
     transport.send(flight, session)
     return Result(flight.call_id, await flight.outcome)
 

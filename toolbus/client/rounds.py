@@ -10,22 +10,27 @@ from .transport import Flight
 
 
 class RoundOrder:
+    """A write has waited for all before it, so only the last one and the reads since then matter."""
+
     def __init__(self) -> None:
-        self._flights: set[Flight] = set()
-        self._writes: set[Flight] = set()
+        self._write: list[Flight] = []
+        self._reads: set[Flight] = set()
 
     def ahead_of(self, reads: bool) -> list[Flight]:
         """The earlier calls that the next one has to wait for."""
-        return [flight for flight in (self._writes if reads else self._flights) if not flight.outcome.done()]
+        return [f for f in (self._write if reads else (*self._write, *self._reads)) if not f.outcome.done()]
 
     def add(self, flight: Flight) -> None:
-        for flights in (self._flights,) if flight.reads else (self._flights, self._writes):
-            flights.add(flight)
+        if flight.reads:
+            self._reads.add(flight)
+        else:
+            self._write, self._reads = [flight], set()
         flight.outcome.add_done_callback(lambda _: self._forget(flight))
 
     def _forget(self, flight: Flight) -> None:
-        self._flights.discard(flight)
-        self._writes.discard(flight)
+        self._reads.discard(flight)
+        if flight in self._write:
+            self._write = []
 
 
 class Occurrences:

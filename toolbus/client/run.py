@@ -16,7 +16,7 @@ from toolbus.sessions import Session
 from toolbus_schemas.catalog import BUILTIN_PREFIX, Builtin, ToolInfo
 from toolbus_schemas.codes import Code
 from toolbus_schemas.events import Outcome
-from toolbus_schemas.ids import CALL_ID, MAX_DEADLINE_SECONDS, MAX_ID_CHARS
+from toolbus_schemas.ids import CALL_ID, MAX_DEADLINE_SECONDS, MAX_ID_CHARS, tag_of
 from toolbus_schemas.text import visible
 
 from .catalogs import Catalogs
@@ -37,6 +37,13 @@ _POLL_SECONDS = 15
 def _default_seconds(tool_seconds: float) -> float:
     """Time for two attempts."""
     return min(2 * tool_seconds + _SPARE_SECONDS, MAX_DEADLINE_SECONDS)
+
+
+def _learning_seconds(timeout: float | None, wait: float | None) -> float:
+    """How long a call waits to learn of its tool, on which its default deadline rests."""
+    if timeout is not None:
+        return min(timeout, 2)
+    return _SPARE_SECONDS if wait is None else min(max(wait, 2), _SPARE_SECONDS)
 
 
 class Run:
@@ -73,11 +80,8 @@ class Run:
         occurrences = None if step is None else self._round(step)[1]
         flight = self._launch(tool, arguments, step, occurrences, idempotency_key, timeout, wait)
         if step is None and wait is None:
-            result = Result(flight.call_id, await flight.outcome)
-            return (
-                result if result.reason != "approved" else await self.resume(flight.call_id, timeout=timeout)
-            )
-        return (await self._collect([flight], timeout, wait))[0]
+            return Result(flight.call_id, await flight.outcome)
+        return (await self._collect([flight], wait))[0]
 
     async def dispatch(
         self,
@@ -108,7 +112,7 @@ class Run:
         flights = [
             self._launch(name, arguments, step, occurrences, None, timeout, wait) for name, arguments in calls
         ]
-        return await self._collect(flights, timeout, wait)
+        return await self._collect(flights, wait)
 
     async def tools(self, format: str) -> list[dict[str, Any]]:
         """What this session may call, for openai, openai-responses, anthropic, gemini or bedrock."""
@@ -133,7 +137,7 @@ class Run:
             await self._await_outcome(call_id, wait, decision=True)
         await self._fresh_session()
         if timeout is None:
-            await self._catalogs.learn(self.session, math.inf)
+            await self._catalogs.learn(self.session, _SPARE_SECONDS)
             writes = (tool.timeout for tool in self._catalogs.known.values() if tool.effect != "read")
             timeout = _default_seconds(max(writes, default=_USUAL_TOOL_SECONDS))
         arguments = {"call_id": call_id}
@@ -183,6 +187,7 @@ class Run:
             seconds = min(seconds + max(queued_for, 0), MAX_DEADLINE_SECONDS)
         flight = new_flight(
             transport,
+            self.session,
             self.id,
             name,
             raw,
@@ -207,28 +212,25 @@ class Run:
         await asyncio.wait([earlier.outcome for earlier in before])
         try:
             session = await self._fresh_session()
-            if not flight.outcome.done():
+            if not flight.withdrawn:
                 self._transport.send(flight, session)
+                return
         except Exception:
             log.exception("A call that waited for its turn in the round could not be sent.")
-            _withdraw(flight)
+        flight.outcome.set_result(
+            Outcome(Code.CANCELLED, reason="not_sent", message="The call was not sent.")
+        )
 
-    async def _collect(
-        self, flights: list[Flight], timeout: float | None, wait: float | None
-    ) -> list[Result]:
+    async def _collect(self, flights: list[Flight], wait: float | None) -> list[Result]:
         try:
             if flights:
                 await asyncio.wait([flight.outcome for flight in flights], timeout=wait)
         except asyncio.CancelledError:
             for flight in flights:
-                _withdraw(flight)
+                flight.withdrawn = True
             raise
-        results = [
-            Result(f.call_id, f.outcome.result() if f.outcome.done() else _pending(f.reads)) for f in flights
-        ]
-        # A call that joined a request which is approved by now is that request's resume.
         return [
-            r if r.reason != "approved" else await self.resume(r.call_id, timeout=timeout) for r in results
+            Result(f.call_id, f.outcome.result() if f.outcome.done() else _pending(f.reads)) for f in flights
         ]
 
     def _round(self, step: str) -> tuple[RoundOrder, Occurrences]:
@@ -242,8 +244,7 @@ class Run:
             async with self._line:
                 await self._renew()
                 if not all(tool in self._catalogs.known for tool in tools):
-                    limits = (limit for limit in (timeout, wait) if limit is not None)
-                    await self._catalogs.learn(self.session, min(limits, default=math.inf))
+                    await self._catalogs.learn(self.session, _learning_seconds(timeout, wait))
         finally:
             self._in_line -= 1
 
@@ -260,13 +261,11 @@ class Run:
         renew = self._refresh
         new = renew() if inspect.iscoroutinefunction(renew) else await asyncio.to_thread(renew)
         session = await new if inspect.isawaitable(new) else new
-        if (session.id, session.tenant, session.user, session.service) != (
-            old.sid,
-            old.tenant,
-            old.sub,
-            old.service,
-        ):
+        if (session._tag, session.user, session.service) != (self.session._tag, old.sub, old.service):
             raise ValueError("refresh must renew the same session: pass session_id= when you issue it.")
+        if old.untrusted and not session._claims.untrusted:
+            # The fleet remembers the mark only from an envelope that it has seen.
+            await ask(self._transport, self.session, Builtin.TOOLS, {"start": 10**9})
         self.session = session
 
     async def _await_outcome(self, call_id: str, seconds: float, decision: bool) -> Result:
@@ -279,7 +278,13 @@ class Run:
                 return result
 
     async def _ask_after(self, name: Builtin, call_id: str, more: dict[str, Any]) -> Result:
-        arguments = {"call_id": _check_call_id(call_id), **more}
+        if tag_of(_check_call_id(call_id)) != self.session._tag:
+            # The fleet would find no such call in this session, and say that it never happened.
+            message = "That call is of another session. Issue this one with the same session_id."
+            return Result(
+                call_id, Outcome(Code.NOT_FOUND, "unknown", reason="other_session", message=message)
+            )
+        arguments = {"call_id": call_id, **more}
         answer = await ask(self._transport, await self._fresh_session(), name, arguments, run_id=self.id)
         if answer.ok:
             return Result(call_id, Outcome.from_value(answer.value))
@@ -301,10 +306,3 @@ def _check_call_id(call_id: str) -> str:
 def _pending(reads: bool) -> Outcome:
     message = "The call has not finished yet."
     return Outcome(Code.PENDING, "none" if reads else "unknown", reason="pending", message=message)
-
-
-def _withdraw(flight: Flight) -> None:
-    if flight.session is None and not flight.outcome.done():
-        flight.outcome.set_result(
-            Outcome(Code.CANCELLED, reason="not_sent", message="The call was not sent.")
-        )

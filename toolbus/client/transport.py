@@ -40,6 +40,7 @@ class Flight:
     session: Session | None = None  # set when it is sent
     span: Span | None = None
     hint: str = ""
+    withdrawn: bool = False  # before its turn came
 
 
 class Transport:

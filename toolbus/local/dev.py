@@ -2,14 +2,13 @@
 
 import asyncio
 import fcntl
-import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from toolbus import keyfiles
-from toolbus_executor.ledger import Ledger
+from toolbus_executor.ledger import begin_epoch
 from toolbus_executor.ledger.store import open_store
 from toolbus_schemas.bus.admin import apply_topics
 from toolbus_schemas.keys import ROLES
@@ -25,7 +24,7 @@ CALL_PARTITIONS = 4
 
 @contextmanager
 def dev_stack(
-    folder: Path, progress: Progress = quiet, *, full_compiler: bool = False
+    folder: Path, progress: Progress = quiet, *, full_compiler: bool = False, roles: Iterable[str] = ()
 ) -> Iterator[dict[str, str]]:
     """Gives the settings, which are also in the folder's `env` for as long as the servers run."""
     folder = folder.absolute()
@@ -49,6 +48,8 @@ def dev_stack(
         start_together([*kafka.nodes, redis])
 
         settings = fleet_settings("toolbus", kafka.bootstrap, redis.url, folder / "keys")
+        if roles:
+            settings["TOOLBUS_ROLES"] = ",".join(sorted(roles))  # so that commands need no --role
         draft = folder / "env.draft"
         draft.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
@@ -75,12 +76,9 @@ def executor_settings(settings: dict[str, str]) -> ExecutorSettings:
 
 
 async def prepare(settings: ExecutorSettings) -> None:
-    """Make the topics, and begin the ledger's epoch: a write sent before that would count as unknown."""
     await apply_topics(settings, partitions=CALL_PARTITIONS)
     store = open_store(settings)
-    ledger = Ledger(store, settings.fleet, settings.lease_seconds, time.time, lambda _: None)
     try:
-        await asyncio.gather(*(ledger.ask(shard, "tick") for shard in ledger.shards))
+        await begin_epoch(store, settings.fleet, settings.lease_seconds)
     finally:
-        await ledger.close()
         await store.close()

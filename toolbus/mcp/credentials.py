@@ -96,7 +96,9 @@ class BearerSessions:
         if self._confirming >= _MOST_CONFIRMING:
             raise Denied(503, "Too many new sessions are being checked.")
         transport = self._client._open_for(session)
-        flight = new_flight(transport, "-", Builtin.TOOLS.value, _NO_TOOLS, _CONFIRM_SECONDS, reads=True)
+        flight = new_flight(
+            transport, session, "-", Builtin.TOOLS.value, _NO_TOOLS, _CONFIRM_SECONDS, reads=True
+        )
         self._confirming += 1
         try:
             transport.send(flight, session)

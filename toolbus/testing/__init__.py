@@ -13,6 +13,7 @@ from fakeredis import FakeAsyncRedis, FakeServer
 from toolbus.client import Client
 from toolbus.client.run import Run
 from toolbus.sessions import Issuer, Session
+from toolbus_executor.ledger import begin_epoch
 from toolbus_executor.secrets import Secrets
 from toolbus_executor.toolbox import Toolbox
 from toolbus_executor.worker import Worker, declared_secrets
@@ -58,6 +59,7 @@ class Harness:
         async with AsyncExitStack() as stack:
             store = ClockedStore(self._redis(), self.clock)
             stack.push_async_callback(store.close)
+            await begin_epoch(store, settings.fleet, settings.lease_seconds, self.clock)
             keys = Keys(self._keys["executor"], "executor")
             worker = Worker(self._toolbox, settings, keys, self.bus, store, secrets, clock=self.clock)
             await stack.enter_async_context(worker)

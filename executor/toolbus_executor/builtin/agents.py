@@ -102,7 +102,7 @@ async def _ask_after(
         if seen and cancel:
             # Another executor hears of it when it next renews its lease.
             for execution in pipeline.running.values():
-                if execution.call.record_id == seen.id:
+                if execution.call.record_id == seen.id and not execution.call.tool.builtin:
                     execution.cancel()
         if out_of_time:
             return outcome_for("pending").as_value()

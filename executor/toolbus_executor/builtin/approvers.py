@@ -68,7 +68,7 @@ async def decide(pipeline: Pipeline, call: Call, args: DecideArgs) -> dict[str, 
 
 
 async def _request(pipeline: Pipeline, call: Call, record_id: str) -> Seen:
-    seen = await pipeline.ledger.look(call.caller, record_id, follow=False)
+    seen = await pipeline.ledger.look(call, record_id, follow=False)
     if not is_request_of(seen, call.caller.tenant):
         raise ToolError("NOT_FOUND", "There is no approval request with that id.")
     call.subject = (seen.request or {})["call_id"]

@@ -107,7 +107,7 @@ async def switch(pipeline: Pipeline, call: Call, args: SwitchArgs) -> dict[str, 
         )
     if args.kind in ("session", "user"):
         tenant = args.tenant or operator.tenant
-        if tenant == ALL_TENANTS:
+        if tenant == ALL_TENANTS and not args.tenant:
             raise ToolError("INVALID_ARGS", f"Say which tenant the {args.kind} belongs to.")
         shards, name = [ledger.shard(spread_of(tenant))], short_hash(tenant, args.name)
     else:

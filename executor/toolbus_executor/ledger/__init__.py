@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import time
 from collections.abc import Callable
 from itertools import count
 from typing import Any
@@ -13,12 +14,12 @@ from toolbus_schemas.codes import Code
 from toolbus_schemas.events import Outcome
 from toolbus_schemas.ids import times_of
 
-from ..calls import Call, Caller
+from ..calls import Call
 from .batcher import Batcher, LedgerDown
 from .replies import Seen, Verdict
 from .store import Store
 
-__all__ = ["Batcher", "Ledger", "LedgerDown", "Seen", "Verdict"]
+__all__ = ["Batcher", "Ledger", "LedgerDown", "Seen", "Verdict", "begin_epoch"]
 
 VERSION = 1  # of the keys and of what they hold
 _READ_RETENTION_MS = 60_000  # after the deadline, past which a second delivery runs nothing anyway
@@ -64,13 +65,13 @@ class Ledger:
             "owner": call.owner,
             "who": call.caller.who,
             "tool": call.tool.rules,
-            "run": call.run_id,
+            "run": call.resumed_in or call.run_id,
             "deadline": call.deadline,
         }
         body = request = b""
         if call.hash:
             op["hash"] = call.hash
-        if call.step:
+        if call.step and not call.resumed_in:
             op["step"] = call.step
         if call.refusal:
             op["refused"], op["counted"] = True, call.refusal.code in _MISTAKES
@@ -111,10 +112,9 @@ class Ledger:
         request = self._restorable(call, op, with_request=True)
         return self.shard(call.caller.spread).submit(op, 0, b"", request)
 
-    async def look(self, caller: Caller, record_id: str, follow: bool = True) -> Seen:
-        return Seen.read(
-            await self.ask(self.shard(caller.spread), "look", id=record_id, follow=follow, who=caller.who)
-        )
+    async def look(self, asker: Call, record_id: str, follow: bool = True) -> Seen:
+        op = {"op": "look", "id": record_id, "follow": follow, "who": asker.caller.who}
+        return Seen.read(await self.shard(asker.caller.spread).submit(op, asker.deadline / 1000))
 
     async def ask_after(self, asker: Call, call_id: str, cancel: bool) -> Verdict:
         sent, deadline = times_of(call_id)
@@ -151,3 +151,12 @@ class Ledger:
             return b""
         op["head"] = call.head
         return call.request() if with_request else b""
+
+
+async def begin_epoch(store: Store, fleet: str, lease: float, clock: Callable[[], float] = time.time) -> None:
+    """For a fleet with no executor yet, so that its first writes are neither unknown nor held back."""
+    ledger = Ledger(store, fleet, lease, clock, lambda _: None)
+    try:
+        await asyncio.gather(*(ledger.ask(shard, "tick", nothing_runs=True) for shard in ledger.shards))
+    finally:
+        await ledger.close()

@@ -15,6 +15,8 @@ log = logging.getLogger("toolbus")
 
 _MAX_OPERATIONS = 256
 _MAX_BYTES = 2_000_000
+# Like the start of a write, these must not be answered by a primary that has been deposed.
+_CONFIRMED = {"tick", "ask_after", "look", "decide", "settle", "switch"}
 
 
 class LedgerDown(Exception):
@@ -58,8 +60,10 @@ class Batcher:
         return reply
 
     async def close(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        # redis-py can swallow a cancellation.
+        while not self._task.done():
+            self._task.cancel()
+            await asyncio.wait([self._task], timeout=0.1)
 
     async def _send_all(self) -> None:
         while True:
@@ -91,7 +95,7 @@ class Batcher:
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 replies = await self._store.run(
-                    self._prefix, arguments, any(op.request or op.fields["op"] == "tick" for op in batch)
+                    self._prefix, arguments, any(op.request or op.fields["op"] in _CONFIRMED for op in batch)
                 )
         except Exception as error:
             if not self.failing:

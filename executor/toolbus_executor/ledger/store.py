@@ -16,7 +16,19 @@ from redis.exceptions import NoScriptError, RedisClusterException, RedisError
 
 from toolbus_schemas.settings import ExecutorSettings, SettingsError
 
-_PARTS = ("shard", "records", "locks", "limits", "repeats", "claim", "finish", "builtins", "upkeep", "main")
+_PARTS = (
+    "shard",
+    "records",
+    "locks",
+    "limits",
+    "repeats",
+    "writes",
+    "claim",
+    "finish",
+    "builtins",
+    "upkeep",
+    "main",
+)
 SCRIPT = "\n".join(files(__package__).joinpath("lua", f"{part}.lua").read_text("utf-8") for part in _PARTS)
 TIMEOUT_SECONDS = 2.5
 FAILURES = (RedisError, RedisClusterException, OSError)  # a timeout is an OSError

@@ -33,7 +33,7 @@ function ops.decide(op)
   if head.state == 'pending' then
     head.approver, head.note, head.decided_by, head.approved = op.approver, op.note, op.call, op.approve
     if op.approve then
-      head.expires = now + head.patience
+      head.expires, head.decided = now + head.patience, now
       move(record, 'approve')
     else
       refuse(record, 'approval_denied')

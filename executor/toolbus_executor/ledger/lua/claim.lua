@@ -14,31 +14,21 @@ local function lease(record, op, transition)
   move(record, transition)
 end
 
-local function release(record)
-  local head = record.head
-  unlock(record)
-  if head.writing then count_write(head.run, -1) end
-  head.owner, head.lease, head.locks, head.host, head.writing = nil, nil, nil, nil, nil
-end
-
 local function proceed(record, verdict)
   return record.head.write and { verdict, cjson.encode(record.head) } or verdict
 end
 
-local function refused(record, why)
-  refuse(record, why)
+-- For the ledger's own reason `why`, or else with the executor's refusal.
+local function refused(record, why, refusal)
+  if not why then record.body = refusal end
+  refuse(record, why or nil)
   return seen(record)
-end
-
-local function refused_by_executor(record, body)
-  record.body = body
-  return refused(record, nil)
 end
 
 -- The same call id again.
 local function claim_again(record, op, body)
   local head = record.head
-  if head.hash and op.hash and head.hash ~= op.hash then return { 'conflict' } end
+  if head.hash and op.hash and head.hash ~= op.hash then return { 'conflict', head.write and 'write' or '' } end
   if head.state ~= 'running' then
     local answer, replay = follow(record)
     if answer.head.state == 'running' and not late(op) then return { 'wait', answer.id } end
@@ -53,7 +43,7 @@ local function claim_again(record, op, body)
     if why or op.refused then
       release(record)
       note_no_effect(head, record.id)
-      return why and refused(record, why) or refused_by_executor(record, body)
+      return refused(record, why, body)
     end
   elseif why or op.refused or not op.tool.idempotent then
     lease(record, op, 'lease')
@@ -66,60 +56,41 @@ local function claim_again(record, op, body)
   return proceed(record, head.write and head.tried and 'rerun' or 'run')
 end
 
-local function describe_write(record, op, request)
-  local head = record.head
-  head.write, head.user, head.tenant, head.repeatable = true, op.who.user, op.who.tenant, op.tool.repeatable
-  record.body = request
+local function claim_builtin(record, op, body)
+  local why = revoked(op) or not op.refused and late(op) and 'deadline'
+  if why or op.refused then return refused(record, why, body) end
+  lease(record, op, 'start')
+  return 'run'
 end
 
-local function join(record, twin, replay)
-  local head = record.head
-  head.to, head.replay, head.expires = twin.id, replay, head.expires or twin.head.expires
-  move(record, 'join')
-  if twin.head.state ~= 'unknown' then keep_for(record_key(twin.id), lifetime(head)) end
+local function answer_by_twin(record, op, run, twin, replay, counted)
+  local head = twin.head
+  if head.state == 'running' and not late(op) then return { 'wait', twin.id } end
+  if counted then spend_budget(op, run) end
+  if op.tool.untrusted then mark_untrusted(op) end
+  if replay == 'cached' then replay = 'stored' end
+  if op.resumes and (head.state == 'pending' or head.why) then replay = nil end
+  join(record, twin, replay)
+  if op.tool.write and not op.resumes then
+    remember_write(op, run, lifetime(record.head))
+    -- Another run's unknown write is now an effect of this run too.
+    if counted and head.state == 'unknown' and head.run ~= run.name then note_effect(run, record) end
+  end
+  return seen(twin, replay, revoked(op))
 end
 
-local function ask_for_approval(record, op, run, request)
-  local head = record.head
-  describe_write(record, op, request)
-  head.terms, head.cause, head.round = op.terms, op.cause, run.round
-  head.patience, head.expires = op.patience, now + op.patience
-  move(record, 'ask')
-  call('SET', request_key(op), record.id, 'PX', 2 * op.patience)
-  remember_write(op, run, lifetime(head))
-end
-
--- From here on, the write answers for its repeats.
-local function enter_write(record, op, run, request)
-  local head = record.head
-  describe_write(record, op, request)
-  head.run, head.round = run.name, run.round
-  remember_write(op, run, lifetime(head))
-  note_effect(head, record.id)
-end
-
-local function start_write(record, op, run, request)
-  enter_write(record, op, run, request)
-  record.head.locks, record.head.host, record.head.writing = op.locks, op.host, true
-  count_write(run.name, 1)
-  lock(record)
-end
-
--- An approval is good for one resume.
-local function use_approval(request, record)
-  if request and request.head.state == 'approved' then join(request, record) end
-end
-
--- A write with no record that may have run all the same. If it is still running, its owner will adopt it.
-local function orphan(record, op, request, approved)
-  if not op.hash or too_old(op) then return { 'forgotten' } end
-  local run = open_run(op)
-  spend_budget(op, run)
-  enter_write(record, op, run, request)
-  record.head.orphan = true
-  move(record, 'doubt')
-  use_approval(approved, record)
-  return seen(record)
+-- What keeps a write that may run from starting now: the clock, a lock, or the approval policy's answer.
+local function delay_of_write(record, op, approved)
+  -- A write never runs before the time it says it was sent. So whatever the client's clock,
+  -- one that ran in an earlier epoch was also sent before this one began.
+  if op.sent > now then return { 'wait', record.id } end
+  local busy = blocked(op.locks, record.id)
+  if busy then return { 'wait', busy } end
+  local cause = approved and approved.head.cause or not op.tool.trusting and untrusted(op) and 'untrusted_session'
+  if cause or op.tool.approval then
+    local marks = watch(op.locks, record.id)
+    if marks ~= op.marks or cause and not op.terms then return { 'ask', cause or '', marks } end
+  end
 end
 
 function ops.claim(op, body, request)
@@ -127,96 +98,71 @@ function ops.claim(op, body, request)
   if record.head.state ~= 'absent' then return claim_again(record, op, body) end
   local tool, head = op.tool, record.head
   head.tool, head.hash, head.deadline, head.retain = tool.name, op.hash, op.deadline, op.retain
-
-  local approved = op.resumes and existing(id_of(op, op.resumes))
-  if tool.write and forgotten(op) then return orphan(record, op, request, approved) end
-
-  -- A resume takes the place of an approved request. Of any other call it only reports.
-  if op.resumes and not approved then return { 'forgotten' } end
-  if approved and approved.head.state ~= 'approved' then
-    if approved.head.state == 'running' and not late(op) then return { 'wait', approved.id } end
-    local replay = approved.head.state ~= 'pending' and not approved.head.why and 'stored' or nil
-    join(record, approved, replay)
-    return seen(approved, replay, revoked(op))
-  end
-
-  local why = switched_off(op)
-  if why then return refused(record, why) end
   if op.who.untrusted then mark_untrusted(op) end
+  if tool.builtin then return claim_builtin(record, op, body) end
 
-  if tool.builtin then
-    if op.refused then return refused_by_executor(record, body) end
-    if late(op) then return refused(record, 'deadline') end
-    lease(record, op, 'start')
-    return 'run'
-  end
+  -- Which earlier call is this one a repeat of?
+  local run = open_run(op.who.scope .. ':' .. op.run, op.step)
+  local twin, replay = twin_of(op, run)
+  if op.resumes and not twin then return { 'forgotten' } end
+  local recorded = twin and replay == 'stored'
+  local approved = twin and replay ~= 'conflict' and twin.head.state == 'approved' and twin or nil
+  if approved then twin, replay = op.hash and unsettled(op), 'repeat' end
+  -- These answer for the call whatever would refuse it now, since `none` would be a lie.
+  local outranks = twin and (replay == 'stored' or replay == 'repeat' and twin.head.state == 'unknown')
 
-  local run = open_run(op)
-  if approved then run.round = approved.head.round end
-  local twin, replay
-  if op.refused or approved then
-    twin, replay = approved and not op.refused and unsettled(op), 'repeat'
-  elseif tool.write then
-    twin, replay = twin_of_write(op, run)
-    if not twin then twin, replay = open_request(op), 'repeat' end
-  elseif tool.cache then
-    twin, replay = twin_of_read(op, run)
+  if tool.write and (forgotten(op) or approved and approved.head.decided < epoch().rolled_back) then
+    if not op.hash or too_old(op) then return { 'forgotten' } end
+    if replay == 'conflict' then op.host = nil end
+    if not (outranks and may_have_happened(twin)) then return orphan(record, op, run, request, approved) end
   end
-  if twin and replay == 'conflict' then return refused(record, 'key_conflict') end
 
   -- A model that loops on refused or repeated calls spends its budget too. A resumed checkpoint does not.
-  local counted = not approved and not (twin and replay == 'stored') and not (op.refused and not op.counted)
-  why = counted and over_budget(op, run)
-  if why then return refused(record, why) end
-  if op.refused then
+  local counted = not recorded and (op.counted or not op.refused)
+  local function turn_down(why)
     if counted then spend_budget(op, run) end
-    return refused_by_executor(record, body)
+    remember_refusal(op, run, lifetime(head))
+    return refused(record, why, body)
   end
 
-  if twin then
-    if twin.head.state == 'running' and not late(op) then return { 'wait', twin.id } end
-    if replay == 'cached' then replay = 'stored' end
-    if counted then spend_budget(op, run) end
-    if tool.untrusted then mark_untrusted(op) end
-    join(record, twin, replay)
-    if tool.write and not approved then remember_write(op, run, lifetime(head)) end
-    return seen(twin, replay)
+  local why = not outranks and revoked(op) or counted and over_budget(op, run)
+  if why then
+    counted = false
+    return turn_down(why)
   end
-
-  if late(op) then return refused(record, 'deadline') end
+  why = not outranks and (switched_off(op) or not op.refused and twin and replay == 'conflict' and 'key_conflict')
+  if why or op.refused and not outranks then return turn_down(why) end
+  if twin then return answer_by_twin(record, op, run, twin, replay, counted) end
+  if late(op) then return turn_down('deadline') end
 
   if tool.write then
-    -- A write never runs before the time it says it was sent. So whatever the client's clock,
-    -- one that ran in an earlier epoch was also sent before this one began.
-    if op.sent > now then return { 'wait', record.id } end
-    local busy = blocked(op.locks, record.id)
-    if busy then return { 'wait', busy } end
-
-    local cause = approved and approved.head.cause or not tool.trusting and untrusted(op) and 'untrusted_session'
-    if cause or tool.approval then
-      local marks = watch(op.locks, record.id)
-      if marks ~= op.marks or cause and not op.terms then return { 'ask', cause or '', marks } end
-    end
+    local delay = delay_of_write(record, op, approved)
+    if delay then return delay end
     if op.terms and not (approved and approved.head.terms == op.terms) then
-      if counted then spend_budget(op, run) end
+      if counted then spend_budget(op, run) elseif approved then place_resumed(run, approved) end
       ask_for_approval(record, op, run, request)
       use_approval(approved, record)
       return seen(record)
     end
   end
 
-  if counted then spend_budget(op, run) end
   if tool.rates then
     local wait = rate_wait(op)
     if wait > 0 then
       head.retry_after = wait
-      return refused(record, 'rate')
+      return turn_down('rate')
     end
     spend_rates(op)
   end
 
+  -- It runs.
+  if counted then spend_budget(op, run) elseif approved then place_resumed(run, approved) end
   if tool.untrusted then mark_untrusted(op) end
-  if tool.write then start_write(record, op, run, request) elseif tool.cache then remember_read(op, run) end
+  if tool.write then
+    start_write(record, op, run, request, approved)
+  elseif tool.cache then
+    remember_read(op, run)
+  end
   if approved then head.approval, head.approver = approved.id, approved.head.approver end
   lease(record, op, 'start')
   use_approval(approved, record)

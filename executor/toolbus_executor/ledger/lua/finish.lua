@@ -7,9 +7,7 @@ local function owned(op, request)
     record.head = op.head and cjson.decode(op.head) or { deadline = now, retain = op.retain, tool = op.tool }
     record.head.state, record.body = 'absent', request
     lease(record, op, 'restore')
-    local head = record.head
-    if head.host then call('SET', host_key(head), record.id, 'PX', lifetime(head), 'NX') end
-    use_approval(existing(head.approval), record)
+    restore_write(record)
   elseif record.head.orphan and op.head then
     record.head.orphan, record.head.locks, record.head.owner = nil, cjson.decode(op.head).locks, op.owner
   end

@@ -30,11 +30,12 @@ local function mark_untrusted(op)
   call('PEXPIRE', session_key(op), SESSION_MEMORY)
 end
 
+local function run_key(name) return PREFIX .. 'run:' .. name end
+
 -- A run's hash holds its counters, each step's round number, and what repeats.lua remembers.
-local function open_run(op)
-  local name = op.who.scope .. ':' .. op.run
-  local key = PREFIX .. 'run:' .. name
-  local at = call('HMGET', key, 'calls', 'rounds', 'expires', 'step:' .. (op.step or ''))
+local function open_run(name, step)
+  local key = run_key(name)
+  local at = call('HMGET', key, 'calls', 'rounds', 'expires', 'step:' .. (step or ''))
   local rounds = tonumber(at[2]) or 0
   return {
     name = name,

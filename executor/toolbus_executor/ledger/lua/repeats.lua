@@ -13,15 +13,25 @@ local function existing(id)
 end
 
 local function in_run(op, run, field)
-  local call_id = call('HGET', run.key, field)
+  local call_id = field and call('HGET', run.key, field)
   return existing(call_id and id_of(op, call_id))
 end
 
-local function step_field(op, round) return 'key:' .. round .. ':' .. op.hash .. ':' .. op.key end
+local function step_field(op) return op.step and 'key:' .. op.hash .. ':' .. op.key .. ':' .. op.step end
 local function round_field(op, round) return 'write:' .. round .. ':' .. op.hash end
 
 local function had_no_effect(record)
   return record.head.state == 'done' and record.head.effect == 'none'
+end
+
+local function may_have_happened(record)
+  return record.head.state == 'running' or record.head.state == 'unknown' or record.head.effect == 'applied'
+end
+
+-- The latest round, up to `round`, with a write whose effect is not `none`. 0 if there is none.
+local function latest_effect(run, round)
+  local latest = call('ZREVRANGEBYSCORE', effects_key(run.name), round, 0, 'LIMIT', 0, 1)[1]
+  return latest and tonumber(string.match(latest, '^%d+')) or 0
 end
 
 -- The same write of this user, unknown or still running, which is to say possibly about to be unknown.
@@ -40,15 +50,14 @@ local function twin_of_write(op, run)
   if twin and twin.head.state == 'unknown' then return twin, 'repeat' end
   if keyed then return twin, 'repeat' end
 
-  local recorded = in_run(op, run, step_field(op, run.round))
+  local recorded = in_run(op, run, step_field(op))
   if recorded then return recorded, 'stored' end
   if op.tool.repeatable then return nil end
 
   local this_round = in_run(op, run, round_field(op, run.round))
   if this_round then return this_round, 'repeat' end
 
-  local latest = call('ZREVRANGEBYSCORE', effects_key(run.name), run.round - 1, 0, 'LIMIT', 0, 1)[1]
-  local earlier = latest and in_run(op, run, round_field(op, string.match(latest, '^%d+')))
+  local earlier = in_run(op, run, round_field(op, latest_effect(run, run.round - 1)))
   if earlier and not had_no_effect(earlier) then return earlier, 'repeat' end
 
   return twin, 'repeat'
@@ -60,12 +69,19 @@ local function open_request(op)
 end
 
 local function remember_write(op, run, ms)
+  if op.step then call('HSET', run.key, step_field(op), op.call) end
   -- A round that was not counted has no number of its own yet.
-  if run.round <= run.rounds then
-    call('HSET', run.key, step_field(op, run.round), op.call, round_field(op, run.round), op.call)
-  end
+  if run.round <= run.rounds then call('HSET', run.key, round_field(op, run.round), op.call) end
   keep_run(op, run, ms)
   if op.host then call('SET', host_key(op), id_of(op, op.call), 'PX', ms) end
+end
+
+-- The model may try again in a later step. If this step is then replayed, it must not run the write as well.
+local function remember_refusal(op, run, ms)
+  if op.tool.write and op.hash and op.step and not op.host then
+    call('HSETNX', run.key, step_field(op), op.call)
+    keep_run(op, run, ms)
+  end
 end
 
 -- `writes` goes up when a write of the run starts or ends, so an entry from before that no longer matches.
@@ -81,6 +97,15 @@ local function twin_of_read(op, run)
   end
 end
 
+local function twin_of(op, run)
+  if op.resumes then return existing(id_of(op, op.resumes)), 'stored' end
+  if op.tool.cache and not op.refused then return twin_of_read(op, run) end
+  if not (op.tool.write and op.hash) then return nil end
+  local twin, replay = twin_of_write(op, run)
+  if twin then return twin, replay end
+  return open_request(op), 'repeat'
+end
+
 local function remember_read(op, run)
   if not run.writing then
     call('HSET', run.key, 'read:' .. op.hash, op.call .. ' ' .. run.writes .. ' ' .. (now + op.tool.cache))
@@ -88,20 +113,20 @@ local function remember_read(op, run)
 end
 
 local function count_write(run_name, change)
-  local key = PREFIX .. 'run:' .. run_name
+  local key = run_key(run_name)
   if call('EXISTS', key) == 0 then return end
   call('HINCRBY', key, 'writes', 1)
   if change ~= 0 and call('HINCRBY', key, 'writing', change) < 0 then call('HSET', key, 'writing', 0) end
 end
 
--- The random part of the call id is enough, and short members keep the set in Redis's compact form.
-local function effect_of(head, id) return head.round .. ':' .. string.sub(id, 23, 38) end
+-- The end of the call id is enough, and short members keep the set in Redis's compact form.
+local function effect_of(round, id) return round .. ':' .. string.sub(id, 23, 38) end
 
-local function note_effect(head, id)
-  call('ZADD', effects_key(head.run), head.round, effect_of(head, id))
-  keep_for(effects_key(head.run), lifetime(head))
+local function note_effect(run, record)
+  call('ZADD', effects_key(run.name), run.round, effect_of(run.round, record.id))
+  keep_for(effects_key(run.name), lifetime(record.head))
 end
 
 local function note_no_effect(head, id)
-  if head.run then call('ZREM', effects_key(head.run), effect_of(head, id)) end
+  if head.run then call('ZREM', effects_key(head.run), effect_of(head.round, id)) end
 end

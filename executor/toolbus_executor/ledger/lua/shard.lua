@@ -28,7 +28,7 @@ end
 
 -- A restart, a failover, an eviction or a flush starts a new epoch: what came before may have been forgotten.
 local known_epoch
-local function epoch()
+local function epoch(nothing_runs)
   if known_epoch then return known_epoch end
   local info = call('INFO', 'server', 'stats')
   local server = string.match(info, 'run_id:(%w+)') .. ':' .. (string.match(info, 'evicted_keys:(%d+)') or '')
@@ -36,7 +36,12 @@ local function epoch()
   known_epoch = stored and cjson.decode(stored)
   if not known_epoch or known_epoch.server ~= server then
     -- Running writes may have lost their locks. None is granted until they have been put back.
-    known_epoch = { server = server, since = now, locks_from = batch.warm and now + GRACE or now }
+    -- An executor that has only just started may well be the fleet's first, so it asks for less.
+    local hold = nothing_runs and 0 or batch.warm and LEASE or GRACE
+    -- A promoted replica may lack the last writes to records that it does have.
+    local promoted = string.match(call('INFO', 'replication'), 'second_repl_offset:%d')
+    local rolled_back = promoted and now or known_epoch and known_epoch.rolled_back or 0
+    known_epoch = { server = server, since = now, locks_from = now + hold, rolled_back = rolled_back }
     call('SET', PREFIX .. 'epoch', cjson.encode(known_epoch), 'PX', LONG)
   end
   return known_epoch

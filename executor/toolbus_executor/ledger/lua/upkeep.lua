@@ -1,8 +1,8 @@
 -- What executors do between calls.
 
 -- Twice a second from every executor. Gives the counts of unknown outcomes and of waiting approvals.
-function ops.tick()
-  epoch()
+function ops.tick(op)
+  epoch(op.nothing_runs)
   call('PEXPIRE', PREFIX .. 'epoch', LONG)
   call('PEXPIRE', SWITCHES, LONG)
   -- A write that is past its deadline and has no live owner may never be delivered again.

@@ -1,0 +1,84 @@
+-- What a claim records about a write, so that its repeats and its approval find it.
+
+local function join(record, twin, replay)
+  local head = record.head
+  head.to, head.replay, head.expires = twin.id, replay, head.expires or twin.head.expires
+  move(record, 'join')
+  if twin.head.state ~= 'unknown' then keep_for(record_key(twin.id), lifetime(head)) end
+end
+
+-- An approval is good for one run of the write.
+local function use_approval(request, record)
+  if request and request.head.state == 'approved' then join(request, record) end
+end
+
+local function describe_write(record, op, run, request)
+  local head = record.head
+  head.write, head.user, head.tenant, head.repeatable = true, op.who.user, op.who.tenant, op.tool.repeatable
+  head.run, head.round, record.body = run.name, run.round, request
+  remember_write(op, run, lifetime(head))
+end
+
+local function ask_for_approval(record, op, run, request)
+  local head = record.head
+  head.terms, head.cause, head.patience, head.expires = op.terms, op.cause, op.patience, now + op.patience
+  describe_write(record, op, run, request)
+  move(record, 'ask')
+  call('SET', request_key(op), record.id, 'PX', 2 * op.patience)
+end
+
+-- A resumed write stays in its round, unless the run has had effects since: then it is the newest round.
+local function place_resumed(run, approved)
+  if run.name == approved.head.run and latest_effect(run, '+inf') <= approved.head.round then
+    run.round = approved.head.round
+  else
+    run.round, run.rounds = run.rounds + 1, run.rounds + 1
+    call('HSET', run.key, 'rounds', run.rounds)
+  end
+end
+
+local function start_write(record, op, run, request, approved)
+  local head = record.head
+  describe_write(record, op, run, request)
+  note_effect(run, record)
+  if approved and approved.head.run ~= run.name then
+    -- The run that asked for it may go on too, and must not repeat it.
+    local asker = open_run(approved.head.run)
+    place_resumed(asker, approved)
+    remember_write(op, asker, lifetime(head))
+    note_effect(asker, record)
+    count_write(asker.name, 0)
+  end
+  head.locks, head.host, head.step, head.writing = op.locks, op.host, step_field(op), true
+  count_write(run.name, 1)
+  lock(record)
+end
+
+local function release(record)
+  local head = record.head
+  unlock(record)
+  if head.writing then count_write(head.run, -1) end
+  head.owner, head.lease, head.locks, head.host, head.step, head.writing = nil, nil, nil, nil, nil, nil
+end
+
+-- Redis forgot a write that is still running.
+local function restore_write(record)
+  local head = record.head
+  if head.host then call('SET', host_key(head), record.id, 'PX', lifetime(head), 'NX') end
+  if head.step then
+    call('HSETNX', run_key(head.run), head.step, string.match(record.id, '^%x+'))
+    keep_for(run_key(head.run), lifetime(head))
+  end
+  use_approval(existing(head.approval), record)
+end
+
+-- A write with no record that may have run all the same. If it is still running, its owner will adopt it.
+local function orphan(record, op, run, request, approved)
+  spend_budget(op, run)
+  describe_write(record, op, run, request)
+  note_effect(run, record)
+  record.head.orphan = true
+  move(record, 'doubt')
+  use_approval(approved, record)
+  return seen(record)
+end
