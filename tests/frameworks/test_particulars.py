@@ -40,6 +40,19 @@ async def test_openai_always_reject_keeps_later_calls_from_the_fleet(shop):
     assert (agent.paused, await shop.desk.list(), shop.done) == ([], [], ["look 2"])
 
 
+async def test_openai_a_call_that_a_hook_rejects_is_not_sent(shop):
+    class Veto(agents.RunHooks):
+        async def on_llm_end(self, context, agent, response):
+            await asyncio.sleep(0)
+            if (call := response.output[0]).type == "function_call":
+                context.reject_tool(agents.ToolApprovalItem(agent=agent, raw_item=call))
+
+    driver = OpenAIAgents(shop)
+    driver.script = [calls("book 1", "book 2")]
+    await agents.Runner.run(await driver.agent(), "Go.", hooks=Veto())
+    assert shop.done == ["book 2"]
+
+
 async def test_openai_loading_a_state_runs_nothing(shop):
     agent = OpenAIAgents(shop)
     await agent.ask(calls("refund 1"))

@@ -114,6 +114,8 @@ class _Gate:
         self.context = context
         self.tools: dict[str, FunctionTool] = {}
         self._round: _Round | None = None
+        self._proposed: tuple[FleetAgent[Any], list[_Call]] | None = None
+        self._run_id: str | None = None
 
     @staticmethod
     def of(context: RunContextWrapper[Any]) -> _Gate:
@@ -123,7 +125,7 @@ class _Gate:
         return gate
 
     def __call__(self, tool_name: str, call_id: str, **more: Any) -> bool | None:
-        round_ = self._round
+        round_ = self._opened()
         if round_ is None or call_id not in round_.call_ids:
             return self._status(tool_name, call_id, **more)
         if result := round_.results.get(call_id):
@@ -136,10 +138,17 @@ class _Gate:
             item
             for item in response.output
             if isinstance(item, _Call) and item.name in self.tools and not item.namespace
-            if self._decision(agent, item) is not False
         ]
-        if not calls:
-            return
+        self._proposed = (agent, calls) if calls else None
+        if not all(map(_is_parsed, calls)) and (round_ := self._opened()) and round_.call_ids:
+            await round_.result(min(round_.call_ids))
+
+    def _opened(self) -> _Round | None:
+        """As late as can be, since the run's hooks may still reject a call."""
+        if self._proposed is None:
+            return self._round
+        (agent, offered), self._proposed = self._proposed, None
+        calls = [call for call in offered if self._decision(agent, call) is not False]
         run, step = self._run(agent), new_id()
 
         async def fetch() -> dict[str, Result]:
@@ -148,12 +157,11 @@ class _Gate:
             return self._noted(agent, calls, results)
 
         self._round = _Round(self.context, calls, fetch)
-        if not all(map(_is_parsed, calls)):
-            await self._round.result(calls[0].call_id)
+        return self._round
 
     async def take_up(self, agent: FleetAgent[Any]) -> None:
         """Withdraw the paused calls that were rejected. Loading a state comes here too: run nothing."""
-        self._round = None
+        self._round = self._proposed = None
         if not (held := _held(self.context, agent)):
             return
         run, due = self._run(agent), []
@@ -182,9 +190,11 @@ class _Gate:
         return self._status(call.name, call.call_id, current_invocation=item)
 
     def _run(self, agent: FleetAgent[Any]) -> Run:
-        if (run_id := _read_note(self.context, "run")) is None:
-            _write_note(self.context, agent, "run", run_id := new_id())
-        return agent._link.run(run_id)
+        self._run_id = self._run_id or _read_note(self.context, "run")
+        if self._run_id is None:
+            self._run_id = new_id()
+            _write_note(self.context, agent, "run", self._run_id)
+        return agent._link.run(self._run_id)
 
     def _noted(self, agent: Agent[Any], calls: list[_Call], results: list[Result]) -> dict[str, Result]:
         by_id = {call.call_id: result for call, result in zip(calls, results, strict=True)}
