@@ -10,6 +10,7 @@ import asyncio
 import gc
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -255,6 +256,7 @@ def main():
     parser.add_argument("--quick", action="store_true", help="few turns and little warm-up: rough figures")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows to this file")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the executor is stopped too
     agents.set_tracing_disabled(True)
     with TemporaryDirectory() as folder, dev_stack(Path(folder), full_compiler=not options.quick) as settings:
         os.environ.update(settings, LANGSMITH_TRACING_V2="false", LANGSMITH_TRACING="false")
