@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -71,7 +72,7 @@ class Stack:
             "TOOLBUS_KAFKA_SESSION_SECONDS": str(options.lease),
             "TOOLBUS_LOG_FORMAT": "json",
             "CHAOS_EFFECTS": str(self.folder / "effects"),
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]),
         }
         self.settings = executor_settings(self._env)
         self.bus = KafkaBus(self.settings)

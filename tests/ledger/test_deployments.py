@@ -1,6 +1,7 @@
 """Calls from end to end on Redis standalone, Sentinel and Cluster, while Redis fails."""
 
 import asyncio
+import time
 from asyncio import to_thread
 from contextlib import AsyncExitStack
 
@@ -12,8 +13,9 @@ from redis.exceptions import ConnectionError
 from tests.fleet import until
 from tests.ledger.shop import open_shop
 from tests.servers import Cluster, Sentinel, Standalone
+from toolbus_executor.ledger import Ledger
 from toolbus_executor.ledger.store import check_store, open_store
-from toolbus_schemas.settings import SettingsError
+from toolbus_schemas.settings import ExecutorSettings, SettingsError
 
 # A process that is killed loses nothing that it wrote, so these tests need not wait for the disk.
 CONFIG = {"appendfsync": "no"}
@@ -219,6 +221,23 @@ async def test_the_ledger_waits_while_its_keys_move_to_another_node(shop, redis)
     assert (await shop.ship("a", idempotency_key="k")).replayed
     await to_thread(begin, others[0], source)
     await to_thread(complete, others[0], source)
+
+
+@on("cluster")
+async def test_a_ledger_closes_while_its_shards_connect(redis, fleet_name):
+    settings = ExecutorSettings.load(kafka="127.0.0.1:1", executor_keys="unused", redis=redis.url)
+    for turns in range(2, 12):
+        store = open_store(settings)
+        await check_store(store)
+        ledger = Ledger(store, fleet_name, 8, time.time, lambda _: None)
+        for shard in ledger.shards:
+            ledger.ask(shard, "tick")
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        closing = [asyncio.create_task(shard.close()) for shard in ledger.shards]
+        _, stuck = await asyncio.wait(closing, timeout=20)
+        await store.close()
+        assert not stuck
 
 
 @on()

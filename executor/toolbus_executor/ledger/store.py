@@ -76,6 +76,14 @@ class ClusterStore(Store):
             )
         )
 
+    async def run(self, prefix: str, arguments: list[bytes], starts_write: bool) -> Any:
+        try:
+            return await super().run(prefix, arguments, starts_write)
+        finally:
+            # Only its own timeout makes redis-py leave a silent node, and with one it can swallow a cancel.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
+
     async def infos(self) -> list[dict[str, Any]]:
         await self.redis.initialize()
         return [await self.redis.info(target_nodes=node) for node in self.redis.get_primaries()]
