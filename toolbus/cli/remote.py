@@ -25,10 +25,11 @@ def ask(session: "Session", question: "Callable[[Client], Awaitable[T]]", slow: 
 
     async def run() -> T:
         async with Client(session.service) as client:
-            if not slow:
-                waiting = "No answer yet. `toolbus doctor` shows whether an executor is running."
-                asyncio.get_running_loop().call_later(_QUIET_SECONDS, note, waiting)
-            return await question(client)
+            answer = asyncio.ensure_future(question(client))
+            await asyncio.wait([answer], timeout=_QUIET_SECONDS)
+            if not (answer.done() or slow):
+                note("No answer yet. `toolbus doctor` shows whether an executor is running.")
+            return await answer
 
     return asyncio.run(run())
 
