@@ -36,12 +36,12 @@ class Upkeep:
             if ticking:
                 ticking.cancel()
 
-    async def tick(self) -> None:
+    async def tick(self, patience: float = 0) -> None:
         ledger = self._ledger
         names = b"" if self._pipeline.waits.leaving else self._names
         _, *counts = await asyncio.gather(
-            ledger.ask(ledger.shards[0], "enlist", names, executor=ledger.id, ttl=self._listed_ms),
-            *(ledger.ask(shard, "tick") for shard in ledger.shards),
+            ledger.ask(ledger.shards[0], "enlist", names, patience, executor=ledger.id, ttl=self._listed_ms),
+            *(ledger.ask(shard, "tick", patience=patience) for shard in ledger.shards),
         )
         self.unknown_outcomes, self.waiting_approvals = map(sum, zip(*counts, strict=True))
 

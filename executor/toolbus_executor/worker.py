@@ -89,7 +89,7 @@ class Worker:
             await self._assemble(stack)
             try:
                 # Before any call is taken: this begins the ledger's epoch, and lists this executor's tools.
-                await self._upkeep.tick()
+                await self._upkeep.tick(patience=10)
             except LedgerDown:
                 raise SettingsError(
                     "The Redis of TOOLBUS_REDIS does not run the ledger; see the log."

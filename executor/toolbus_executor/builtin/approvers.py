@@ -52,7 +52,7 @@ async def decide(pipeline: Pipeline, call: Call, args: DecideArgs) -> dict[str, 
     if is_own(approver, await _request(pipeline, call, args.id)):
         raise ToolError("FORBIDDEN", "Whoever made a request cannot decide it.")
     note = pipeline.judge.text(args.reason, 300)
-    fields = {
+    fields: dict[str, Any] = {
         "id": args.id,
         "call": call.id,
         "approver": approver.user,
@@ -60,6 +60,8 @@ async def decide(pipeline: Pipeline, call: Call, args: DecideArgs) -> dict[str, 
         "note": note,
     }
     seen = Seen.read(await ledger.ask(ledger.shard(approver.spread), "decide", b"", **fields))
+    if not is_request_of(seen, approver.tenant):
+        raise ToolError("NOT_FOUND", "Redis has lost that request.")
     request = approval_request(seen)
     if seen.head.get("decided_by") != call.id:
         by = f" by {request.approver}" if request.state in ("approved", "denied") else ""

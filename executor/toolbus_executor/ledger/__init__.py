@@ -54,9 +54,11 @@ class Ledger:
     def shard(self, spread: int) -> Batcher:
         return self.shards[spread % len(self.shards)]
 
-    def ask(self, shard: Batcher, op: str, body: bytes = b"", **fields: Any) -> asyncio.Future[Any]:
-        """One of the operations in builtins.lua or upkeep.lua."""
-        return shard.submit({"op": op, **fields}, self._clock() + 1, body)
+    def ask(
+        self, shard: Batcher, op: str, body: bytes = b"", patience: float = 25, **fields: Any
+    ) -> asyncio.Future[Any]:
+        """One of the operations in builtins.lua or upkeep.lua, tried for `patience` seconds."""
+        return shard.submit({"op": op, **fields}, self._clock() + patience, body)
 
     def claim(self, call: Call) -> asyncio.Future[Any]:
         op: dict[str, Any] = {
@@ -118,13 +120,18 @@ class Ledger:
 
     async def ask_after(self, asker: Call, call_id: str, cancel: bool) -> Verdict:
         sent, deadline = times_of(call_id)
-        fields = {"id": asker.caller.record_id(call_id), "sent": sent, "deadline": deadline, "cancel": cancel}
+        fields: dict[str, Any] = {
+            "id": asker.caller.record_id(call_id),
+            "sent": sent,
+            "deadline": deadline,
+            "cancel": cancel,
+        }
         return Verdict.read(await self.ask(self.shard(asker.caller.spread), "ask_after", b"", **fields))
 
     async def settle(
         self, shard: Batcher, record_id: str, by: Call, outcome: Outcome, arguments: str
     ) -> Seen:
-        fields = {"effect": outcome.effect, "args": arguments}
+        fields: dict[str, Any] = {"effect": outcome.effect, "args": arguments}
         return Seen.read(
             await self.ask(shard, "settle", outcome.encode(), id=record_id, call=by.id, **fields)
         )
