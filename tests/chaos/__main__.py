@@ -1,6 +1,7 @@
 """Run a seeded workload through faults on real servers, and hold what happened against the promises."""
 
 import argparse
+import logging
 import math
 import pickle
 import shutil
@@ -39,6 +40,7 @@ def arguments():
 
 def main():
     given, stages = arguments()
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # It reports each broker that a fault killed.
     toolbox = "tests.chaos.broken:tools" if given.broken else Options.toolbox
     options, calls = Options(given.seed, given.rate, toolbox=toolbox), math.ceil(given.calls / len(stages))
     folder, started, say = Path(tempfile.mkdtemp(prefix="chaos-")), time.time(), partial(print, flush=True)

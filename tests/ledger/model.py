@@ -3,8 +3,9 @@
 Each method gives what the script should answer: a word, or the (id, state, effect) of the record it shows.
 """
 
+import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,25 @@ class Record:
     def had_no_effect(self):
         return (self.state, self.effect) == ("done", "none")
 
+    def may_have_happened(self):
+        return self.state in ("running", "unknown") or self.effect == "applied"
+
 
 @dataclass
 class Run:
     count: int = 0
     rounds: dict = field(default_factory=dict)  # by step
     writes: dict = field(default_factory=dict)  # ids, by round and sameness
-    steps: dict = field(default_factory=dict)  # ids, by round, sameness and key
+    steps: dict = field(default_factory=dict)  # ids, by step, sameness and key
     started: list = field(default_factory=list)
 
     def enter(self, step, round_):
         self.count = max(self.count, round_)
         if step:
             self.rounds[step] = round_
+
+    def latest_effect(self, before):
+        return max((r.round for r in self.started if r.round < before and not r.had_no_effect()), default=0)
 
 
 class Model:
@@ -87,28 +94,50 @@ class Model:
             return self._claim_again(self.records[write.id], owner)
         run = self.runs[write.session]
         round_ = run.rounds.get(write.step, run.count + 1)
-        if write.epoch < self.epoch:
-            run.enter(write.step, round_)
-            self._remember(write, run, round_)
-            run.started.append(self._add(write, "unknown", orphan=True, round=round_))
-            return run.started[-1].shown()
-        if write.resumes:
-            return self._resume(write, owner)
+        twin, stored = (self.follow(write.resumes), True) if write.resumes else self._twin(write, run, round_)
+        if write.resumes and not twin:
+            return "forgotten"
+        conflict = twin and twin.write.same != write.same
+        counted, approved = conflict or not stored, None
+        if twin and not conflict and twin.state == "approved":
+            approved, twin, stored = twin, next(iter(self.unsettled(write.same)), None), False
+        known = twin and not conflict and (stored or twin.state == "unknown") and twin.may_have_happened()
 
-        twin, stored = self._twin(write, run, round_)
-        if twin and twin.write.same != write.same:
-            return self._add(write, "done", effect="none").shown()
-        if (twin and twin.state == "running") or (not twin and self._blocked(write)):
-            return "wait"
-        if not stored:
+        if write.epoch < self.epoch and not known:
             run.enter(write.step, round_)
-        self._remember(write, run, round_)
+            self._remember(replace(write, host_key="") if conflict else write, run, round_, write.host_key)
+            return self._begin(write, "unknown", round_, approved, orphan=True).shown()
+        if (twin and not conflict and twin.state == "running") or (not twin and self._blocked(write)):
+            return "wait"
+        if counted:
+            run.enter(write.step, round_)
+        if conflict:
+            return self._add(write, "done", effect="none").shown()
         if twin:
-            return self._join(write, twin)
-        if write.tool == "approved":
+            alias = self._add(write, "alias", to=twin.write.id, round=round_)
+            if not write.resumes:
+                self._remember(write, run, round_, write.host_key)
+                if counted and twin.state == "unknown" and twin.write.session != write.session:
+                    run.started.append(alias)
+            return twin.shown()
+
+        if approved and not counted:
+            # It keeps its round, unless the run has had effects since.
+            round_ = approved.round if run.latest_effect(math.inf) <= approved.round else run.count + 1
+            run.enter("", round_)
+        self._remember(write, run, round_, write.host_key)
+        if write.tool == "approved" and not approved:
             self.requests[write.session, write.same] = write.id
             return self._add(write, "pending", round=round_).shown()
-        return self._start(write, owner, round_)
+        if approved and approved.write.session != write.session:
+            asker = self.runs[approved.write.session]
+            place = approved.round if asker.latest_effect(math.inf) <= approved.round else asker.count + 1
+            asker.enter("", place)
+            self._remember(write, asker, place, write.host_key)
+            asker.started.append(Record(write, "running", round=place))
+        self._begin(write, "running", round_, approved, owner=owner, leased=True)
+        self.locks[write.resource] = write.id
+        return "run"
 
     def renew(self, write, owner):
         record = self._restored(write, owner)
@@ -166,12 +195,11 @@ class Model:
         if unsettled and unsettled.state == "unknown":
             return unsettled, False
         if not keyed:
-            if recorded := self.follow(run.steps.get((round_, write.same, write.host_key))):
+            if recorded := self.follow(run.steps.get((write.step, write.same, write.host_key))):
                 return recorded, True
             if repeated := self.follow(run.writes.get((round_, write.same))):
                 return repeated, False
-            rounds = [r.round for r in run.started if r.round < round_ and not r.had_no_effect()]
-            earlier = self.follow(run.writes.get((max(rounds, default=0), write.same)))
+            earlier = self.follow(run.writes.get((run.latest_effect(round_), write.same)))
             if earlier and not earlier.had_no_effect():
                 return earlier, False
         request = self.follow(self.requests.get((write.session, write.same)))
@@ -197,37 +225,22 @@ class Model:
         self.locks[record.write.resource] = record.write.id
         return "rerun" if tried else "run"
 
-    def _resume(self, write, owner):
-        request = self.follow(write.resumes)
-        if request is None:
-            return "forgotten"
-        twin = request if request.state != "approved" else next(iter(self.unsettled(write.same)), None)
-        if twin:
-            return "wait" if twin.state == "running" else self._join(write, twin)
-        if self._blocked(write):
-            return "wait"
-        request.state, request.to = "alias", write.id
-        self._remember(write, self.runs[write.session], request.round)
-        return self._start(write, owner, request.round)
-
     def _add(self, write, state, **more):
         self.records[write.id] = Record(write, state, **more)
         return self.records[write.id]
 
-    def _join(self, write, twin):
-        self._add(write, "alias", to=twin.write.id)
-        return twin.shown()
+    def _begin(self, write, state, round_, approved, **more):
+        record = self._add(write, state, round=round_, **more)
+        self.runs[write.session].started.append(record)
+        if approved:
+            approved.state, approved.to = "alias", write.id
+        return record
 
-    def _start(self, write, owner, round_):
-        self.runs[write.session].started.append(
-            self._add(write, "running", owner=owner, leased=True, round=round_)
-        )
-        self.locks[write.resource] = write.id
-        return "run"
-
-    def _remember(self, write, run, round_):
+    def _remember(self, write, run, round_, key):
+        if write.step:
+            run.steps[write.step, write.same, key] = write.id
         if round_ <= run.count:
-            run.writes[round_, write.same] = run.steps[round_, write.same, write.host_key] = write.id
+            run.writes[round_, write.same] = write.id
         if write.host_key:
             self.host_keys[write.host_key] = write.id
 
@@ -236,6 +249,8 @@ class Model:
             self._add(write, "running", owner=owner, leased=True)
             if write.host_key:
                 self.host_keys.setdefault(write.host_key, write.id)
+            if write.step:
+                self.runs[write.session].steps.setdefault((write.step, write.same, write.host_key), write.id)
         record = self.records[write.id]
         if record.orphan:
             record.orphan, record.owner = False, owner

@@ -115,7 +115,7 @@ class Script:
     def look(self, writes):
         async def at_once():
             calls = map(self._call, writes)
-            return await asyncio.gather(*(self._ledger.look(call.caller, call.record_id) for call in calls))
+            return await asyncio.gather(*(self._ledger.look(call, call.record_id) for call in calls))
 
         return [None if seen.state == "absent" else _shown(seen) for seen in self._wait(at_once())]
 
@@ -147,6 +147,7 @@ class Script:
                 resources=(write.resource,) if write.resource else (),
                 owner=owner,
                 subject=write.resumes,
+                resumed_in="run" if write.resumes else "",
             )
         return self._calls[write.id, owner]
 
