@@ -63,7 +63,5 @@ async def page(
     ledger: Ledger, shard: Batcher, index: str, state: str, start: str, end: str = "+"
 ) -> tuple[list[Seen], str]:
     """Records of an index from `start` to `end`, bounds as in ZRANGEBYLEX, and the cursor for more."""
-    cursor, *records = await ledger.ask(
-        shard, "page", b"", index=index, state=state, **{"from": start, "to": end}
-    )
+    cursor, *records = await ledger.ask(shard, "page", index=index, state=state, first=start, last=end)
     return [Seen.read(record) for record in records], cursor.decode()

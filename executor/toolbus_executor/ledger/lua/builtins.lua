@@ -57,7 +57,7 @@ end
 function ops.page(op)
   local PAGE, BYTES = 200, 300000
   local index = PREFIX .. op.index
-  local ids = call('ZRANGEBYLEX', index, op.from, op.to, 'LIMIT', 0, PAGE)
+  local ids = call('ZRANGEBYLEX', index, op.first, op.last, 'LIMIT', 0, PAGE)
   local page, size = { '' }, 0
   for position, id in ipairs(ids) do
     local record = follow(load(id))
