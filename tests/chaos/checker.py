@@ -24,6 +24,7 @@ PROMISES = (
     "errors and crashes",
 )
 _WRITES = ("write", "result", "resume")
+_AT_DEADLINE = ("no_answer", "still_running")  # no handler of the workload takes that long
 _STORING_SECONDS = 2  # from a handler's return until its outcome is in Redis, on a busy machine
 
 
@@ -75,7 +76,7 @@ def _silences(history):
     for question in history.questions:
         # The deadline of a built-in call is not the workload's to set, and an outage may outlast it.
         patient = question.kind in ("read", "write", "resume") and not question.risky
-        if question.answered == math.inf or (patient and question.reason == "no_answer"):
+        if question.answered == math.inf or (patient and question.reason in _AT_DEADLINE):
             yield "unanswered", question
 
 

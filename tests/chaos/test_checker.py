@@ -64,6 +64,7 @@ def test_an_idempotent_write_may_run_again_only_under_the_same_key():
 def test_silence_is_unanswered_unless_the_workload_caused_it():
     silent = asked(reason="no_answer", **UNKNOWN)
     assert broken([silent]) == broken([asked(answered=math.inf, code="", effect="")]) == ["unanswered"]
+    assert broken([replace(silent, reason="still_running")]) == ["unanswered"]
     assert broken([replace(silent, risky=True), asked("b", code="", effect="", abandoned=True)]) == []
 
 

@@ -175,6 +175,36 @@ async def test_an_approval_is_not_used_again_when_a_failover_loses_its_resume(sh
     assert shop.shipped.count("a") == 1
 
 
+@on("sentinel")
+async def test_a_request_rolled_back_to_pending_is_answered_by_its_running_write(shop, redis):
+    run = shop.client.run(shop.fleet.session())
+    held = await run.call("ship_held", {"name": "a"})
+    approvals = shop.client.approvals(shop.fleet.session(user="boss", kind="approver"))
+    await to_thread(redis.wait_replicated)
+    shop.open.clear()
+    with redis.lagging():
+        assert (await approvals.decide(held.approval_id, approve=True)).ok
+        resumed = asyncio.create_task(run.resume(held.call_id))
+        await until(lambda: shop.shipped)
+    shop.open.set()
+    assert (await resumed).effect == "applied"
+    assert (await run.resume(held.call_id)).effect != "none"
+
+
+@on("cluster")
+async def test_a_repeat_does_not_wait_out_its_deadline_when_a_failover_loses_an_outcome(shop, redis):
+    shop.open.clear()
+    first = asyncio.create_task(shop.ship("a", idempotency_key="k"))
+    await until(lambda: shop.shipped)
+    await to_thread(redis.wait_replicated, shop.key)
+    with redis.lagging(shop.key):
+        shop.open.set()
+        assert (await first).ok
+    await assert_recovers(shop)
+    again = await shop.ship("a", idempotency_key="k", timeout=30)
+    assert again.reason != "still_running" and again.effect != "none" and shop.shipped.count("a") == 1
+
+
 @on("sentinel", "cluster")
 async def test_a_frozen_primary_is_left_for_its_successor(shop, redis):
     await shop.ship("before")
