@@ -7,7 +7,7 @@ import time
 from tests.chaos.history import Journal, Question
 from tests.chaos.workload import DEADLINE_SECONDS
 from tests.servers import wait_for
-from toolbus.local.process import LOG, Child, failure
+from toolbus.local.process import Child, failure
 
 
 class Program:
@@ -42,13 +42,13 @@ class Program:
         self.close()
 
     def close(self):
-        if self.child:
-            self.child.close()
-
-    def complaints(self):
-        lines = (self.folder / LOG).read_text().splitlines()
-        logged = [line for line in lines if '"level":"error"' in line or "Traceback" in line]
-        return self.errors + [f"{self.folder.name}: {line}" for line in logged]
+        """Only the log of a process that became ready counts: one may fail to start during an outage."""
+        child, self.child = self.child, None
+        if child:
+            child.close()
+            logged = child.output().splitlines()
+            complaints = [line for line in logged if '"level":"error"' in line or "Traceback" in line]
+            self.errors += [f"{self.folder.name}: {line}" for line in complaints]
 
 
 class Agent(Program):

@@ -130,7 +130,7 @@ class Stack:
         self.calls()
         history.questions = [question for agent in self.agents for question in agent.questions]
         history.attempts = self._attempts()
-        history.errors += [line for program in self._programs + self.agents for line in program.complaints()]
+        history.errors += [line for program in self._programs + self.agents for line in program.errors]
         asyncio.run(self._read_topics())
         return history
 

@@ -188,6 +188,7 @@ async def test_a_request_rolled_back_to_pending_is_answered_by_its_running_write
         await until(lambda: shop.shipped)
     shop.open.set()
     assert (await resumed).effect == "applied"
+    await assert_recovers(shop)
     assert (await run.resume(held.call_id)).effect != "none"
 
 
