@@ -19,7 +19,11 @@ local TRANSITIONS = {
     lease = 'unknown', -- the handler may still be running
     finish = 'done', -- by the late outcome, `reconcile` or an operator
   },
-  pending = { approve = 'approved', refuse = 'done' },
+  pending = {
+    approve = 'approved',
+    refuse = 'done',
+    join = 'alias', -- Redis lost its approval, and its write is running
+  },
   approved = { join = 'alias', refuse = 'done' }, -- it joins the resume that runs it
   done = {
     lease = 'done',
@@ -119,6 +123,10 @@ local function follow(record)
   local head = record.head
   if (head.state == 'pending' or head.state == 'approved') and now >= head.expires then
     refuse(record, 'approval_expired')
+  elseif head.state == 'running' and head.write and not held(head) and head.lease - LEASE < epoch().since then
+    -- Redis may have lost its outcome, and then it is never delivered again.
+    head.cause = 'forgotten'
+    move(record, 'doubt')
   end
   return record, replay
 end

@@ -9,7 +9,7 @@ end
 
 -- An approval is good for one run of the write.
 local function use_approval(request, record)
-  if request and request.head.state == 'approved' then join(request, record) end
+  if request and TRANSITIONS[request.head.state].join then join(request, record) end
 end
 
 local function describe_write(record, op, run, request)
