@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
-from cryptography.exceptions import InvalidSignature
-
 from toolbus_consumers.findings import Finding, Kind
 from toolbus_schemas.audit import (
     AUDIT_BATCH,
@@ -83,9 +81,7 @@ def authenticate(raw: bytes, signature: bytes, where: str, keys: Keys, fleet: st
     if key is None:
         detail = f"{claim} names key {visible(head['key_id'], 32)}: it is forged, or the key file is stale"
         return Finding(Kind.UNKNOWN_KEY, where, detail)
-    try:
-        key.jwk.public_key.verify(signature, raw)
-    except InvalidSignature:
+    if not key.verifies(raw, signature):
         return Finding(Kind.FORGED, where, f"{claim} has a bad signature")
     if fleet is not None and head["fleet"] != fleet:
         return Finding(Kind.FORGED, where, f"{claim} was signed for fleet {visible(head['fleet'], 64)}")

@@ -28,6 +28,12 @@ def short_hash(*parts: str) -> str:
     return encode_base64(blake2b(orjson.dumps(parts), digest_size=15).digest())
 
 
+@lru_cache(4096)
+def _hash_of(name: str) -> str:
+    return short_hash(name)
+
+
+@lru_cache(4096)
 def spread_of(tenant: str) -> int:
     """Picks the tenant's shard of the ledger."""
     return int.from_bytes(blake2b(tenant.encode(), digest_size=2).digest())
@@ -46,7 +52,6 @@ class Caller:
 
     __slots__ = (
         *(
-            "envelope",
             "exp",
             "ext",
             "issuer",
@@ -61,18 +66,18 @@ class Caller:
         *("tenant", "tools", "topic", "user", "who"),
     )
 
-    def __init__(self, envelope: bytes, key: bytes, claims: Claims) -> None:
-        self.envelope, self.key, self.exp = envelope, key, claims.exp
+    def __init__(self, key: bytes, claims: Claims) -> None:
+        self.key, self.exp = key, claims.exp
         self.user, self.session, self.kind, self.ext = claims.sub, claims.sid, claims.kind, claims.ext
         self.issuer, self.tenant, self.service = _shared((claims.iss, claims.tenant, claims.service))
         self.roles, self.tools = _shared(frozenset(claims.roles)), _shared(claims.tools)
         self.topic = _shared(topics.results(claims.aud, claims.service))
         self.spread = spread_of(claims.tenant)
         # An operator revokes a session by the first part, without knowing its issuer.
-        self.scope = short_hash(claims.tenant, claims.sid) + short_hash(claims.iss)[:8]
+        self.scope = short_hash(claims.tenant, claims.sid) + _hash_of(claims.iss)[:8]
         who: dict[str, Any] = {
             "scope": self.scope,
-            "tenant": short_hash(claims.tenant),
+            "tenant": _hash_of(claims.tenant),
             "user": short_hash(claims.tenant, claims.sub),
             "service": claims.service,
             "rounds": DEFAULT_ROUNDS if claims.max_rounds is None else claims.max_rounds,
@@ -116,6 +121,7 @@ class Call:
     keep: bool
     # From the gate
     tool: Tool
+    envelope: bytes = b""
     refusal: Outcome | None = None
     canonical: bytes = b""
     args: Any = None

@@ -3,14 +3,14 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Mapping
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from typing import Any
 from uuid import UUID
 
 from toolbus_schemas import events
-from toolbus_schemas.envelope import encode_base64, open_envelope
+from toolbus_schemas.envelope import open_envelope
 from toolbus_schemas.events import Outcome
-from toolbus_schemas.ids import MAX_DEADLINE_SECONDS, MAX_ID_CHARS
+from toolbus_schemas.ids import MAX_DEADLINE_SECONDS, MAX_ID_CHARS, times_of
 from toolbus_schemas.keys import KeyFile, Keys
 
 from .arguments import Arguments, InvalidArguments
@@ -22,7 +22,7 @@ from .tools import Tool
 
 log = logging.getLogger("toolbus")
 
-_CACHE_BYTES = 32_000_000  # some 12,000 envelopes of the usual size
+_CACHE_BYTES = 11_000_000  # some 12,000 envelopes of the usual size
 _MAX_SKEW_MS = 60_000
 _MAX_RESOURCES = 64
 _KEY = (str, int, UUID)
@@ -57,8 +57,8 @@ class Gate:
     ) -> None:
         self._tools, self._key_file, self._fleet, self._surroundings = tools, keys, fleet, surroundings
         self._keys = keys.current()
-        self._hasher = blake2b(key=self._keys.active("hash").jwk.raw_value, digest_size=18)
-        self._callers: OrderedDict[bytes, Caller] = OrderedDict()
+        self._hasher = blake2b(key=self._keys.active("hash").jwk.raw_value, digest_size=16)
+        self._callers: OrderedDict[bytes, tuple[Caller, int]] = OrderedDict()  # with their envelopes' sizes
         self._cached_bytes = 0
 
     def refresh_keys(self) -> None:
@@ -71,21 +71,25 @@ class Gate:
     def admit(self, raw: bytes, now: float) -> Call:
         """The call, with its refusal if it has one. Raises `Rejected` if nobody can be held to it."""
         record = events.decode_call(raw)
-        caller = self._callers.get(record["envelope"]) or self._open(record["envelope"], now)
+        envelope = record["envelope"]
+        digest = sha256(envelope).digest()
+        caller = (self._callers.get(digest) or self._open(envelope, digest, now))[0]
         body = events.open_call(raw, record, caller.key)
+        sent_at, deadline = times_of(record["call_id"])  # sealed, like every clear field
         call = Call(
             caller,
             record["call_id"],
             record["run_id"],
             record["tool"][:MAX_ID_CHARS],
             record["reply_partition"],
-            body["sent_at"],
-            min(body["deadline"], body["sent_at"] + MAX_DEADLINE_SECONDS * 1000),
+            sent_at,
+            min(deadline, sent_at + MAX_DEADLINE_SECONDS * 1000),
             body["step"],
             body["idempotency_key"],
             body["host_key"],
             body["keep"],
             NO_TOOL,
+            envelope,
         )
         self.check(call, body["arguments"], now)
         return call
@@ -127,23 +131,19 @@ class Gate:
             return outcome_for("tool_code_failed")
         hasher = self._hasher.copy()
         hasher.update(b"%b %b" % (tool.name.encode(), call.canonical))
-        call.hash = encode_base64(hasher.digest())
+        call.hash = hasher.hexdigest()
         if tool.write and not call.key:
             return outcome_for("key_required")
         return outcome_for("tool_unavailable") if tool.unavailable else None
 
-    def _open(self, envelope: bytes, now: float) -> Caller:
+    def _open(self, envelope: bytes, digest: bytes, now: float) -> tuple[Caller, int]:
         self.refresh_keys()
         claims, key = open_envelope(envelope, self._keys, self._fleet, now)
-        caller = self._callers[envelope] = Caller(envelope, key, claims)
-        self._cached_bytes += _weight(envelope)
+        entry = self._callers[digest] = Caller(key, claims), len(envelope)
+        self._cached_bytes += len(envelope)
         while self._cached_bytes > _CACHE_BYTES:
-            self._cached_bytes -= _weight(self._callers.popitem(last=False)[0])
-        return caller
-
-
-def _weight(envelope: bytes) -> int:
-    return 1000 + 2 * len(envelope)
+            self._cached_bytes -= self._callers.popitem(last=False)[1][1]
+        return entry
 
 
 def _resources(given: Any) -> tuple[str, ...]:

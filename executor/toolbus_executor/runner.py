@@ -46,24 +46,16 @@ class Execution:
 
     async def run(self, doubt: Outcome | None) -> Outcome:
         """`doubt` is the outcome of an earlier attempt that may have happened."""
-        tool = self.call.tool
         if self._time_left() <= 0:
             return doubt or outcome_for("deadline")
-        outcome = await self._attempt()
-        if tool.write:
-            again = tool.idempotent and outcome.effect == "unknown"
-        else:
-            again = tool.effect == "read" and outcome.code in (Code.TIMEOUT, Code.RETRYABLE)
-        wanted = not (self.cancelled or self.call.answered)
-        # A thread that hangs still counts against the tool's concurrency.
-        if tool.concurrency and self.call.seat and self.call.seat.holders > 1:
-            wanted = False
-        if again and wanted and self._time_left() > outcome.retry_after / 1000 + 0.005:
-            doubt = outcome if tool.write else None
-            await asyncio.sleep(min(outcome.retry_after / 1000, tool.timeout))
+        attempt = self._attempt if self.call.trace.span is None else self._traced_attempt
+        outcome = await attempt()
+        if outcome.code != Code.OK and self._may_retry(outcome):
+            doubt = outcome if self.call.tool.write else None
+            await asyncio.sleep(min(outcome.retry_after / 1000, self.call.tool.timeout))
             if not self.cancelled:
                 self.call.reread()
-                outcome = await self._attempt()
+                outcome = await attempt()
         # A later error says nothing about the earlier attempt.
         return doubt if doubt and outcome.effect != "applied" else outcome
 
@@ -74,16 +66,23 @@ class Execution:
     def _time_left(self) -> float:
         return self.call.deadline / 1000 - self._runner.surroundings.clock()
 
-    async def _attempt(self) -> Outcome:
-        call = self.call
-        if call.trace.span is None:
-            return await self._handle()
-        with call.trace.executing(call.name, call.id) as span:
-            outcome = await self._handle()
+    def _may_retry(self, outcome: Outcome) -> bool:
+        call, tool = self.call, self.call.tool
+        if self.cancelled or call.answered or self._time_left() <= outcome.retry_after / 1000 + 0.005:
+            return False
+        if tool.concurrency and call.seat and call.seat.holders > 1:
+            return False  # a thread that hangs still counts
+        if tool.write:
+            return tool.idempotent and outcome.effect == "unknown"
+        return tool.effect == "read" and outcome.code in (Code.TIMEOUT, Code.RETRYABLE)
+
+    async def _traced_attempt(self) -> Outcome:
+        with self.call.trace.executing(self.call.name, self.call.id) as span:
+            outcome = await self._attempt()
             end_span(span, outcome.code, outcome.effect)
         return outcome
 
-    async def _handle(self) -> Outcome:
+    async def _attempt(self) -> Outcome:
         runner, call, tool = self._runner, self.call, self.call.tool
         seconds = min(tool.timeout, self._time_left())
         self._stopped = ""

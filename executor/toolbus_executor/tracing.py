@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from opentelemetry import context, trace
-from opentelemetry.trace import NonRecordingSpan, Span
+from opentelemetry.trace import Span
 
 from toolbus_schemas.bus import Headers, Record
 from toolbus_schemas.events import Outcome
-from toolbus_schemas.telemetry import end_span, headers_of, parent_in, start_messaging_span
+from toolbus_schemas.telemetry import end_span, headers_of, sender_of, start_messaging_span
 
 _tracer = trace.get_tracer("toolbus")
 
@@ -18,22 +18,20 @@ _tracer = trace.get_tracer("toolbus")
 class Trace:
     __slots__ = ("id", "span")
 
-    def __init__(self, trace_id: int, span: Span | None) -> None:
-        self.id = f"{trace_id:032x}" if trace_id else ""
-        self.span = span
+    def __init__(self, trace_id: str, span: Span | None) -> None:
+        self.id, self.span = trace_id, span
 
     @staticmethod
     def start(record: Record, call_id: str, group: str) -> Trace:
         """Make the call's trace current for the rest of this task, so that logs and handlers join it."""
-        parent = parent_in(record.headers) if record.headers else None
-        if parent is not None:
-            context.attach(trace.set_span_in_context(NonRecordingSpan(parent)))
-            if not parent.trace_flags.sampled:
-                return Trace(parent.trace_id, None)
+        if sender := sender_of(record.headers):
+            context.attach(trace.set_span_in_context(sender))
+            if not sender.sampled:
+                return Trace(sender.trace_id, None)
         span = start_messaging_span(_tracer, "process", record.topic, record.partition, call_id)
-        trace_id = span.get_span_context().trace_id
-        if not trace_id:
+        if not span.get_span_context().is_valid:
             return UNTRACED
+        trace_id = trace.format_trace_id(span.get_span_context().trace_id)
         context.attach(trace.set_span_in_context(span))
         if not span.is_recording():
             return Trace(trace_id, None)
@@ -65,4 +63,4 @@ class Trace:
         return headers_of(send.get_span_context())
 
 
-UNTRACED = Trace(0, None)
+UNTRACED = Trace("", None)

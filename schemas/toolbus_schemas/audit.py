@@ -10,7 +10,7 @@ import orjson
 from .framing import Format
 from .keys import Key
 
-AUDIT_EVENT = Format("audit_event")
+AUDIT_EVENT = Format("audit_event", steady=15)
 AUDIT_HEAD = Format("audit_head")
 AUDIT_BATCH = Format("audit_batch")
 
@@ -107,6 +107,4 @@ class Chain:
         )
         self._count += len(events)
         self._previous = sha256(head).digest()
-        return AUDIT_BATCH.encode(
-            AuditBatch(head=head, signature=key.jwk.private_key.sign(head), events=events)
-        )
+        return AUDIT_BATCH.encode(AuditBatch(head=head, signature=key.sign(head), events=events))

@@ -1,9 +1,14 @@
 """The envelope: an Ed25519 JWT that says who is calling, and carries a session key for the fleet."""
 
 import base64
-from typing import Annotated, Any, Literal
+import struct
+from typing import Annotated, Literal
 
 import orjson
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.concatkdf import ConcatKDFHash
 from joserfc import jwe, jws
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
@@ -16,8 +21,9 @@ from .topics import NAME
 TYPE = "toolbus-session+jwt"
 MAX_ENVELOPE_BYTES = 32 * 1024
 ALL_TENANTS = "*"  # the tenant of an operator who acts on the whole fleet
-_SIGNING = jws.JWSRegistry(algorithms=["Ed25519", "EdDSA"])  # two names for one algorithm (RFC 9864)
+_SIGNING = jws.JWSRegistry(algorithms=["Ed25519"])
 _WRAPPING = jwe.JWERegistry(algorithms=["ECDH-ES", "A256GCM"])
+_KDF_INFO = struct.pack(">I7sIII", 7, b"A256GCM", 0, 0, 256)
 _LEEWAY_SECONDS = 60
 
 Kind = Literal["agent", "approver", "operator"]
@@ -70,24 +76,24 @@ def open_envelope(envelope: bytes, keys: Keys, fleet: str, now: float) -> tuple[
         return _open(envelope, keys, fleet, now)
     except Rejected:
         raise
-    except Exception as error:  # hostile JSON makes the JOSE library raise builtins too
+    except Exception as error:  # hostile JSON can fail in any way
         raise Rejected("bad_envelope") from error
 
 
 def _open(envelope: bytes, keys: Keys, fleet: str, now: float) -> tuple[Claims, bytes]:
-    token = jws.extract_compact(envelope)
-    header = token.protected
-    if header["alg"] not in ("Ed25519", "EdDSA"):
+    head, payload, signature = map(decode_base64, envelope.decode().split("."))
+    header = orjson.loads(head)
+    if header["alg"] not in ("Ed25519", "EdDSA"):  # two names for one algorithm (RFC 9864)
         raise Rejected("wrong_algorithm")
-    if header.get("typ") != TYPE:
+    if header.get("typ") != TYPE or "crit" in header:
         raise Rejected("bad_envelope")
     signing = keys.find("signing", header.get("kid"))
     if signing is None:
         raise Rejected("unknown_signing_key")
-    if not jws.validate_compact(token, signing.jwk, registry=_SIGNING):
+    if not signing.verifies(envelope.rpartition(b".")[0], signature):
         raise Rejected("bad_signature")
 
-    claims = Claims.model_validate_json(token.payload)
+    claims = Claims.model_validate_json(payload)
     if claims.iss != signing.issuer:
         raise Rejected("wrong_issuer")
     if claims.aud != fleet:
@@ -95,17 +101,26 @@ def _open(envelope: bytes, keys: Keys, fleet: str, now: float) -> tuple[Claims, 
     if claims.iat > now + _LEEWAY_SECONDS:
         raise Rejected("not_yet_valid")
 
-    def fleet_key(recipient: Any) -> Any:
-        key = keys.find("fleet", recipient.headers().get("kid"))
-        if key is None:
-            raise Rejected("unknown_fleet_key")
-        return key.jwk
-
-    wrapped = jwe.decrypt_compact(orjson.loads(token.payload)["cnf"]["jwe"], fleet_key, registry=_WRAPPING)
-    session_key = decode_base64(orjson.loads(wrapped.plaintext or b"")["k"])
+    session_key = decode_base64(orjson.loads(_unwrap(orjson.loads(payload)["cnf"]["jwe"], keys))["k"])
     if len(session_key) != SESSION_KEY_BYTES:
         raise Rejected("bad_envelope")
     return claims, session_key
+
+
+def _unwrap(token: str, keys: Keys) -> bytes:
+    """Open the one kind of JWE that an issuer signs (RFC 7518, 4.6), in half the time of a general reader."""
+    protected, _, nonce, ciphertext, tag = token.split(".")
+    header = orjson.loads(decode_base64(protected))
+    key = keys.find("fleet", header.get("kid"))
+    if key is None:
+        raise Rejected("unknown_fleet_key")
+    shared = key.jwk.private_key.exchange(
+        X25519PublicKey.from_public_bytes(decode_base64(header["epk"]["x"]))
+    )
+    cipher = AESGCM(ConcatKDFHash(SHA256(), 32, _KDF_INFO).derive(shared))
+    return cipher.decrypt(
+        decode_base64(nonce), decode_base64(ciphertext) + decode_base64(tag), protected.encode()
+    )
 
 
 def unverified_claims(envelope: bytes) -> Claims:

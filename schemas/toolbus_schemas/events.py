@@ -10,10 +10,10 @@ from .framing import Format, Rejected
 from .ids import CALL_ID, MAX_ID_CHARS
 from .sealing import seal, unseal
 
-CALL = Format("call")
-CALL_BODY = Format("call_body")
+CALL = Format("call", steady=4)
+CALL_BODY = Format("call_body", steady=3)
 RESULT = Format("result")
-OUTCOME = Format("outcome")
+OUTCOME = Format("outcome", steady=10)
 HINT = Format("hint")
 DEAD_LETTER = Format("dead_letter")
 
@@ -44,8 +44,6 @@ class Call(TypedDict):
 
 
 class CallBody(TypedDict):
-    sent_at: int
-    deadline: int
     step: str
     idempotency_key: str
     host_key: bool
@@ -82,7 +80,7 @@ class Outcome:
 
     @staticmethod
     def decode(raw: bytes) -> Outcome:
-        return Outcome(**OUTCOME.decode(raw))
+        return Outcome(**OUTCOME.decode_alike(raw))
 
     def as_value(self) -> dict[str, Any]:
         """As JSON data, which is how a built-in call reports on another call."""

@@ -6,11 +6,14 @@ import json
 import logging
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from joserfc.errors import JoseError
 from joserfc.jwk import OctKey, OKPKey
+from nacl.exceptions import CryptoError
+from nacl.signing import SigningKey, VerifyKey
 
 log = logging.getLogger("toolbus")
 
@@ -37,6 +40,25 @@ class Key:
     active: bool
     issuer: str
     jwk: Any
+
+    # Ed25519 goes through libsodium, which takes half the time of OpenSSL.
+    def sign(self, message: bytes) -> bytes:
+        return self._signing.sign(message).signature
+
+    def verifies(self, message: bytes, signature: bytes) -> bool:
+        try:
+            self._verifying.verify(message, signature)
+        except CryptoError:
+            return False
+        return True
+
+    @cached_property
+    def _signing(self) -> SigningKey:
+        return SigningKey(self.jwk.private_key.private_bytes_raw())
+
+    @cached_property
+    def _verifying(self) -> VerifyKey:
+        return VerifyKey(self.jwk.public_key.public_bytes_raw())
 
 
 class Keys:

@@ -1,17 +1,19 @@
 """OpenTelemetry, as both ends use it: export by the standard settings, W3C headers, and messaging spans."""
 
 import os
+import re
 from importlib import import_module
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Span, SpanContext, SpanKind, StatusCode, Tracer
+from opentelemetry.trace import NonRecordingSpan, Span, SpanContext, SpanKind, StatusCode, Tracer
 
 from .bus import Headers
 from .codes import Code
 from .settings import SettingsError
 
+_TRACEPARENT = re.compile(rb"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
 _NOT_ERRORS = (Code.OK, Code.PENDING, Code.APPROVAL_REQUIRED)
 
 
@@ -63,22 +65,27 @@ def headers_of(span: SpanContext) -> Headers:
     return (parent, ("tracestate", span.trace_state.to_header().encode())) if span.trace_state else (parent,)
 
 
-def parent_in(headers: Headers) -> SpanContext | None:
-    """The sender's span. The SDK's propagator does the same at several times the cost."""
+class Sender(NonRecordingSpan):
+    """The span that sent a record. Most calls are not sampled, so it is decoded only if someone asks."""
+
+    def __init__(self, parent: re.Match[bytes], state: bytes | None) -> None:
+        self._parent, self._state = parent, state
+        self.trace_id, self.sampled = parent[1].decode(), parent[3][1] in b"13579bdf"
+
+    def get_span_context(self) -> SpanContext:
+        trace_id, span_id, flags = (int(part, 16) for part in self._parent.groups())
+        state = trace.TraceState.from_header([self._state[:512].decode("latin-1")] if self._state else [])
+        return SpanContext(trace_id, span_id, True, trace.TraceFlags(flags), state)
+
+    def __repr__(self) -> str:
+        return f"Sender({self.trace_id})"
+
+
+def sender_of(headers: Headers) -> Sender | None:
+    """The SDK's propagator does the same at several times the cost."""
     found = dict(headers)
-    try:
-        _, trace_id, span_id, flags = found["traceparent"].split(b"-")
-        state = found.get("tracestate")
-        parent = SpanContext(
-            int(trace_id, 16),
-            int(span_id, 16),
-            True,
-            trace.TraceFlags(int(flags, 16) & 0xFF),
-            trace.TraceState.from_header([state[:512].decode()]) if state else trace.DEFAULT_TRACE_STATE,
-        )
-    except (KeyError, ValueError, AttributeError):
-        return None
-    return parent if parent.is_valid and parent.trace_id > 0 and 0 < parent.span_id < 2**64 else None
+    parent = _TRACEPARENT.fullmatch(found.get("traceparent") or b"")
+    return Sender(parent, found.get("tracestate")) if parent else None
 
 
 def start_messaging_span(

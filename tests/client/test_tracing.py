@@ -5,7 +5,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 
 from toolbus.demo.spans import span_receiver
-from toolbus_schemas.telemetry import parent_in
+from toolbus_schemas.telemetry import sender_of
 
 INTERNAL, PRODUCER, CONSUMER = 1, 4, 5
 
@@ -64,4 +64,4 @@ async def test_a_sampled_call_is_one_trace_with_no_arguments_or_results(fleet, m
     [None, b"", b"00-zz-01-01", b"00-" + b"0" * 32 + b"-01-01", b"00-" + b"f" * 99 + b"-01-01", b"\xff"],
 )
 def test_a_broken_trace_header_is_ignored(value):
-    assert parent_in([("traceparent", value)]) is None
+    assert sender_of([("traceparent", value)]) is None

@@ -17,15 +17,13 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from toolbus import Session
 from toolbus_schemas import audit, events
 from toolbus_schemas.envelope import open_envelope
-from toolbus_schemas.ids import times_of
+from toolbus_schemas.ids import session_tag, times_of
 from toolbus_schemas.keys import KeyFile
 
 GOLDEN = Path(__file__).parent / "golden"
 NOW = 1_800_000_000
-CALL_ID = f"{NOW * 1000:011x}{NOW * 1000 + 30_000:011x}0123456789abcdef"
+CALL_ID = f"{NOW * 1000:011x}{NOW * 1000 + 30_000:011x}{session_tag('meridian-eu', 's1')}0123456789"
 BODY = {
-    "sent_at": NOW * 1000,
-    "deadline": NOW * 1000 + 30_000,
     "step": "1",
     "idempotency_key": "0",
     "host_key": False,
@@ -54,7 +52,7 @@ def test_call():
         "lookup_account",
         3,
     )
-    assert times_of(CALL_ID) == (BODY["sent_at"], BODY["deadline"])
+    assert times_of(CALL_ID) == (NOW * 1000, NOW * 1000 + 30_000)
     assert (claims.tenant, claims.sub, claims.sid, claims.roles) == (
         "meridian-eu",
         "u1",
@@ -86,7 +84,7 @@ def test_audit_batch():
     assert (head["first"], head["last"], head["digests"]) == (0, True, hashlib.sha256(framed).digest()[:16])
     event = audit.AUDIT_EVENT.decode(framed)
     assert (event["tenant"], event["call_id"], event["code"]) == ("meridian-eu", CALL_ID, "OK")
-    assert audit.event_id(event) == "748f8fed7875ae67b8d693b94f102053"
+    assert audit.event_id(event) == "75e2800ae9ee978235f15f7e78ffd614"
 
 
 def test_the_documented_steps_open_the_records_without_toolbus():

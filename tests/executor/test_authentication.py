@@ -176,18 +176,15 @@ async def test_arguments_and_results_cannot_be_read_or_forged_on_the_topics(flee
     ("body", "code"),
     [
         ({"idempotency_key": ""}, "IDEMPOTENCY_KEY_REQUIRED"),
-        ({"sent_at": 2**43, "deadline": 2**43 + 1000}, "PRECONDITION_FAILED"),
-        ({"sent_at": 2**62, "deadline": 2**62}, "PRECONDITION_FAILED"),
-        ({"sent_at": -(2**62), "deadline": 2**62}, "OUTCOME_UNKNOWN"),
+        ({"call_id": "f" * 38}, "PRECONDITION_FAILED"),
+        ({"call_id": "0" * 11 + "f" * 27}, "OUTCOME_UNKNOWN"),
     ],
 )
 async def test_a_genuine_write_with_a_bad_body_does_not_run(harness, body, code):
     shop = Shop().add("pay", "write")
     h = await harness(shop.tools)
     session = h.session()
-    h.bus.send(
-        topics.calls(session._claims.aud), 0, None, call_record(session, "pay", call_id="a" * 38, **body)[1]
-    )
+    h.bus.send(topics.calls(session._claims.aud), 0, None, call_record(session, "pay", **body)[1])
 
     (event,) = await until(lambda: h.audit)
     assert event["code"] == code
@@ -198,8 +195,9 @@ async def test_a_call_id_cannot_be_reused_for_another_call_or_taken_by_another_s
     shop = Shop().add("look", "read")
     h = await harness(shop.tools)
     mine, theirs = h.session(), h.session(tenant="other")
+    call_id, _ = call_record(mine, "look")
     for count, (session, n) in enumerate([(theirs, b"1"), (mine, b"2"), (mine, b"3")], 1):
-        record = call_record(session, "look", b'{"n":%b}' % n, call_id="a" * 38)[1]
+        record = call_record(session, "look", b'{"n":%b}' % n, call_id=call_id)[1]
         h.bus.send(topics.calls(mine._claims.aud), 0, None, record)
         await until(lambda count=count: len(h.audit) == count)
 

@@ -9,15 +9,13 @@ from toolbus_schemas.ids import new_call_id
 def call_record(session, tool, arguments=b"{}", *, partition=0, call_id=None, **body):
     now = int(time.time() * 1000)
     fields = {
-        "sent_at": now,
-        "deadline": now + 120_000,
         "step": "",
         "idempotency_key": "0",
         "host_key": False,
         "keep": False,
         "arguments": arguments,
     } | body
-    call_id = call_id or new_call_id(fields["sent_at"], fields["deadline"])
+    call_id = call_id or new_call_id(now, now + 120_000)
     return call_id, events.encode_call(
         session._envelope, session._key, call_id, "run", tool, partition, fields
     )

@@ -127,7 +127,7 @@ class Script:
         if write.session not in self._callers:
             who = {"tenant": "acme", "user": "u1", "roles": [], "service": "agent", "max_rounds": 1000}
             session = ISSUER.issue(session_id=write.session, **who)
-            self._callers[write.session] = Caller(b"", b"", session._claims)
+            self._callers[write.session] = Caller(b"", session._claims)
         if (write.id, owner) not in self._calls:
             sent_at, deadline = times_of(write.id)
             self._calls[write.id, owner] = Call(

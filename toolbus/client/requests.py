@@ -66,8 +66,6 @@ def new_flight(
     now = int(transport.clock() * 1000)
     deadline = now + int(seconds * 1000)
     body: CallBody = {
-        "sent_at": now,
-        "deadline": deadline,
         "step": step,
         "idempotency_key": key,
         "host_key": host_key,
@@ -75,7 +73,13 @@ def new_flight(
         "arguments": arguments,
     }
     return Flight(
-        new_call_id(now, deadline, session._tag), run_id, tool, body, reads, transport.loop.create_future()
+        new_call_id(now, deadline, session._tag),
+        deadline,
+        run_id,
+        tool,
+        body,
+        reads,
+        transport.loop.create_future(),
     )
 
 

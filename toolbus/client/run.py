@@ -183,7 +183,7 @@ class Run:
         order = None if step is None else self._round(step)[0]
         before = order.ahead_of(reads) if order else ()
         if before and timeout is None:
-            queued_for = max(flight.body["deadline"] for flight in before) / 1000 - transport.clock()
+            queued_for = max(flight.deadline for flight in before) / 1000 - transport.clock()
             seconds = min(seconds + max(queued_for, 0), MAX_DEADLINE_SECONDS)
         flight = new_flight(
             transport,

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from opentelemetry import trace
-from opentelemetry.trace import NonRecordingSpan, Span, Tracer
+from opentelemetry.trace import Span, Tracer
 
 from toolbus.sessions import Session
 from toolbus_schemas import topics
@@ -18,7 +18,7 @@ from toolbus_schemas.bus import BusError, Headers, Publisher, Record, Tail
 from toolbus_schemas.codes import Code
 from toolbus_schemas.events import HINT, HINTS, CallBody, Outcome, encode_call, open_result
 from toolbus_schemas.framing import Rejected
-from toolbus_schemas.telemetry import end_span, headers_of, parent_in, start_messaging_span
+from toolbus_schemas.telemetry import end_span, headers_of, sender_of, start_messaging_span
 
 log = logging.getLogger("toolbus")
 
@@ -32,6 +32,7 @@ class Flight:
     """One call, from when it has an id until it has an outcome."""
 
     call_id: str
+    deadline: int
     run_id: str
     tool: str
     body: CallBody
@@ -80,7 +81,7 @@ class Transport:
         flight.session = session
         self._flights[flight.call_id.encode()] = flight
         headers = self._trace(flight, partition)
-        self._publisher.send(self._topic, partition, key, value, headers, flight.body["deadline"] / 1000)
+        self._publisher.send(self._topic, partition, key, value, headers, flight.deadline / 1000)
 
     async def close(self) -> None:
         self._closed = True
@@ -105,8 +106,10 @@ class Transport:
             for record in await self._tail.fetch(_SLICE):
                 # Replicas that share the partition see each other's results.
                 if flight := self._flights.get(record.key or b""):
-                    with suppress(Rejected):  # anyone who can write to the topic could have sent it
+                    try:
                         self._read(flight, record)
+                    except Rejected:
+                        continue  # anyone who can write to the topic could have sent it
             await asyncio.sleep(0)
 
     def _read(self, flight: Flight, record: Record) -> None:
@@ -117,8 +120,7 @@ class Transport:
             return
         outcome = open_result(session._envelope, session._key, flight.call_id, raw)
         if flight.span:
-            sender = parent_in(record.headers)
-            parent = trace.set_span_in_context(NonRecordingSpan(sender) if sender else flight.span)
+            parent = trace.set_span_in_context(sender_of(record.headers) or flight.span)
             start_messaging_span(
                 self._tracer, "process", record.topic, record.partition, flight.call_id, parent
             ).end()
@@ -145,7 +147,7 @@ class Transport:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             limit = self.clock() * 1000 - _GRACE_MS
-            for flight in [flight for flight in self._flights.values() if flight.body["deadline"] < limit]:
+            for flight in [flight for flight in self._flights.values() if flight.deadline < limit]:
                 self._land(flight, _silence(flight, "No executor answered before the deadline."))
 
     async def _watch_topic(self) -> None:

@@ -5,7 +5,8 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import orjson
 
@@ -13,7 +14,7 @@ from .store import FAILURES, TIMEOUT_SECONDS, Store
 
 log = logging.getLogger("toolbus")
 
-_MAX_OPERATIONS = 256
+_MAX_OPERATIONS = 64  # so that the executor works on one batch while Redis works on the next
 _MAX_BYTES = 2_000_000
 # Like the start of a write, these must not be answered by a primary that has been deposed.
 _CONFIRMED = {"tick", "ask_after", "look", "decide", "settle", "switch"}
@@ -23,7 +24,8 @@ class LedgerDown(Exception):
     """Redis did not answer in time. The operation may have happened all the same."""
 
 
-class _Operation(NamedTuple):
+@dataclass(slots=True)
+class _Operation:
     fields: dict[str, Any]
     body: bytes
     request: bytes
@@ -77,7 +79,8 @@ class Batcher:
         arguments = [b""]
         size = 0
         while self.queue and len(batch) < _MAX_OPERATIONS and size < _MAX_BYTES:
-            fields, body, request, _, _ = operation = self.queue.popleft()
+            operation = self.queue.popleft()
+            fields, body, request = operation.fields, operation.body, operation.request
             batch.append(operation)
             if body:
                 arguments.append(body)

@@ -59,7 +59,7 @@ class Seen:
         return outcome
 
 
-@dataclass(slots=True, frozen=True)
+@dataclass(slots=True)
 class Verdict:
     """claim.lua lists the kinds."""
 

@@ -15,7 +15,7 @@ local function lease(record, op, transition)
 end
 
 local function proceed(record, verdict)
-  return record.head.write and { verdict, cjson.encode(record.head) } or verdict
+  return record.head.write and { verdict, record.encoded } or verdict
 end
 
 -- For the ledger's own reason `why`, or else with the executor's refusal.

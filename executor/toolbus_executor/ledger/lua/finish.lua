@@ -26,7 +26,7 @@ local function store_outcome(record, op, outcome)
   local head = record.head
   head.effect, head.firm, head.args, head.why, record.body = op.effect, op.firm, op.args, nil, outcome
   if op.effect == 'none' then note_no_effect(head, record.id) end
-  if head.run and head.state ~= 'running' then count_write(head.run, 0) end
+  if head.run and head.state ~= 'running' then count_change(head.run) end
   move(record, 'finish')
 end
 

@@ -22,7 +22,8 @@ end
 local function session_key(op) return PREFIX .. 'session:' .. op.who.scope end
 
 local function untrusted(op)
-  return op.who.untrusted or call('HEXISTS', session_key(op), 'untrusted') == 1
+  if op.untrusted == nil then op.untrusted = op.who.untrusted or call('HEXISTS', session_key(op), 'untrusted') == 1 end
+  return op.untrusted
 end
 
 local function mark_untrusted(op)

@@ -59,7 +59,7 @@ function INDEXES.running(command, id, head)
     call(command == 'ZADD' and 'SADD' or 'SREM', same, id)
     if command == 'ZADD' and call('SCARD', same) == 1 then call('PEXPIRE', same, LONG) end
   end
-  if command == 'ZADD' then call('PEXPIRE', PREFIX .. 'writes', LONG) end
+  if command == 'ZADD' then call('PEXPIRE', PREFIX .. 'writes', LONG, 'NX') end
 end
 
 function INDEXES.unknown(command, id, head)
@@ -95,7 +95,8 @@ local function move(record, transition)
     -- It is kept for a day, so it keeps only what is read again.
     head.user, head.tenant, head.run, head.round, head.repeatable, head.tried = nil, nil, nil, nil, nil, nil
   end
-  local stored = cjson.encode(head) .. '\n' .. record.body
+  record.encoded = cjson.encode(head)
+  local stored = record.encoded .. '\n' .. record.body
   if to == 'unknown' then
     call('SET', record_key(record.id), stored)
   else

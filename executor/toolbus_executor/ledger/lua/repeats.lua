@@ -54,7 +54,7 @@ local function twin_of_write(op, run)
   if recorded then return recorded, 'stored' end
   if op.tool.repeatable then return nil end
 
-  local this_round = in_run(op, run, round_field(op, run.round))
+  local this_round = run.round <= run.rounds and in_run(op, run, round_field(op, run.round))
   if this_round then return this_round, 'repeat' end
 
   local earlier = in_run(op, run, round_field(op, latest_effect(run, run.round - 1)))
@@ -84,11 +84,11 @@ local function remember_refusal(op, run, ms)
   end
 end
 
--- `writes` goes up when a write of the run starts or ends, so an entry from before that no longer matches.
+-- An entry holds how many of the run's writes had started, so it no longer matches after the next one.
 local function twin_of_read(op, run)
-  local at = call('HMGET', run.key, 'read:' .. op.hash, 'writes', 'writing')
+  local at = call('HMGET', run.key, 'read:' .. op.hash, 'started', 'ended')
   run.writes = at[2] or '0'
-  run.writing = (tonumber(at[3]) or 0) > 0
+  run.writing = at[2] ~= at[3]
   if not at[1] or run.writing then return nil end
   local call_id, writes, fresh_until = string.match(at[1], '(%w+) (%d+) (%d+)')
   local twin = writes == run.writes and existing(id_of(op, call_id))
@@ -103,7 +103,7 @@ local function twin_of(op, run)
   if not (op.tool.write and op.hash) then return nil end
   local twin, replay = twin_of_write(op, run)
   if twin then return twin, replay end
-  return open_request(op), 'repeat'
+  return (op.tool.approval or untrusted(op)) and open_request(op) or nil, 'repeat'
 end
 
 local function remember_read(op, run)
@@ -112,11 +112,17 @@ local function remember_read(op, run)
   end
 end
 
-local function count_write(run_name, change)
-  local key = run_key(run_name)
-  if call('EXISTS', key) == 0 then return end
-  call('HINCRBY', key, 'writes', 1)
-  if change ~= 0 and call('HINCRBY', key, 'writing', change) < 0 then call('HSET', key, 'writing', 0) end
+-- A write whose outcome changes later counts as starting and ending once more.
+local function count_start(run_name) call('HINCRBY', run_key(run_name), 'started', 1) end
+
+local function count_end(run_name)
+  if call('HEXISTS', run_key(run_name), 'started') == 1 then call('HINCRBY', run_key(run_name), 'ended', 1) end
+end
+
+local function count_change(run_name)
+  if call('EXISTS', run_key(run_name)) == 0 then return end
+  count_start(run_name)
+  count_end(run_name)
 end
 
 -- The end of the call id is enough, and short members keep the set in Redis's compact form.

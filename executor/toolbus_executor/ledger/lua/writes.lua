@@ -47,17 +47,17 @@ local function start_write(record, op, run, request, approved)
     place_resumed(asker, approved)
     remember_write(op, asker, lifetime(head))
     note_effect(asker, record)
-    count_write(asker.name, 0)
+    count_change(asker.name)
   end
   head.locks, head.host, head.step, head.writing = op.locks, op.host, step_field(op), true
-  count_write(run.name, 1)
+  count_start(run.name)
   lock(record)
 end
 
 local function release(record)
   local head = record.head
   unlock(record)
-  if head.writing then count_write(head.run, -1) end
+  if head.writing then count_end(head.run) end
   head.owner, head.lease, head.locks, head.host, head.step, head.writing = nil, nil, nil, nil, nil, nil
 end
 
