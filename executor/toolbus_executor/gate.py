@@ -118,8 +118,15 @@ class Gate:
 
     def _read(self, call: Call, arguments: bytes) -> Outcome | None:
         tool = call.tool = self._tools.get(call.name, NO_TOOL)
-        if reason := barred(call.caller, tool):
-            return outcome_for(reason)
+        reason = barred(call.caller, tool)
+        if reason is None:
+            return self._read_arguments(call, arguments)
+        if tool.write and reason in ("missing_role", "not_in_session"):
+            self._read_arguments(call, arguments)  # it may repeat a write that was made while it was allowed
+        return outcome_for(reason)
+
+    def _read_arguments(self, call: Call, arguments: bytes) -> Outcome | None:
+        tool = call.tool
         try:
             call.canonical, call.args = tool.arguments.read(arguments)
             if tool.resource:

@@ -369,3 +369,11 @@ async def test_an_untrusted_envelope_that_is_renewed_unused_keeps_its_mark(harne
     h.clock.advance(2000)
 
     assert (await run.call("send")).code == "APPROVAL_REQUIRED"
+
+
+async def test_two_host_keys_make_two_requests(harness):
+    h = await harness(paying().tools)
+    session = h.session()
+    asked = [await h.client.run(session).call("pay", idempotency_key=key) for key in ("k1", "k2", "k1")]
+
+    assert asked[0].approval_id == asked[2].approval_id != asked[1].approval_id

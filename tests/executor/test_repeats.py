@@ -321,3 +321,71 @@ async def test_each_attempt_gets_the_arguments_as_they_were_sent(harness):
     await (await harness(tools)).run().call("pay", {"n": 5})
 
     assert seen == [5, 5, 5]
+
+
+async def test_a_write_that_a_later_round_overtakes_runs_once(harness, shop):
+    run = (await harness(shop.add("slow", "read", shop.held).tools)).run()
+    _, queued = (await run.dispatch(response(("slow", 0), ("book", 1)), wait=0)).results
+    await shop.started()
+    assert not (await run.call("book", {"n": 1})).replayed
+    shop.go.set()
+
+    assert (await run.result(queued.call_id)).replayed
+    assert shop.ran == [("slow", 0), ("book", 1)]
+
+
+async def test_an_applied_step_outranks_the_same_write_being_unknown_elsewhere(harness):
+    h = await harness(Shop().add("pay", "write", "paid", RuntimeError()).tools)
+    run = h.run()
+    await run.call("pay", step="s")
+    assert (await h.run().call("pay")).effect == "unknown"
+
+    assert (await h.client.run(run.session, id=run.id).call("pay", step="s")).value == "paid"
+
+
+async def test_another_host_key_is_not_answered_by_a_write_that_it_only_waited_for(harness):
+    shop = Shop()
+    h = await harness(shop.add("pay", "write", shop.held).tools)
+    await h.run().call("pay", idempotency_key="k1", wait=0)
+    await shop.started()
+    waited = await h.run().call("pay", idempotency_key="k2", timeout=0.2)
+    (event,) = await until(lambda: events_of(h, waited))
+    shop.go.set()
+
+    assert (event["code"], event["effect"]) == ("TIMEOUT", "none")
+    assert not (await h.run().call("pay", idempotency_key="k2")).replayed
+
+
+async def test_cancelling_a_replay_reaches_the_write_that_runs(harness):
+    shop = Shop().add("pay", "write", forever)
+    h = await harness(shop.tools)
+    run = h.run()
+    await run.call("pay", step="s", wait=0)
+    await shop.started()
+    replay = await h.client.run(run.session, id=run.id).call("pay", step="s", wait=0)
+
+    assert (await run.cancel(replay.call_id)).reason == "write_stopped"
+
+
+async def test_a_cancelled_write_does_not_run_when_its_step_is_replayed(harness):
+    shop = Shop()
+    h = await harness(shop.add("pay", "write", shop.held, resource="x").tools)
+    await h.run().call("pay", wait=0)
+    await shop.started()
+    run = h.run()
+    waiting = await run.call("pay", {"n": 1}, step="s", wait=0)
+    await run.cancel(waiting.call_id)
+    shop.go.set()
+    await until(lambda: events_of(h, waiting))
+
+    assert (await h.client.run(run.session, id=run.id).call("pay", {"n": 1}, step="s")).code == "CANCELLED"
+
+
+async def test_a_user_who_has_lost_the_role_still_learns_that_the_write_happened(harness):
+    h = await harness(Shop().add("pay", "write", "receipt", roles=["r"]).tools)
+    await h.run(roles=["r"]).call("pay", idempotency_key="k")
+
+    again = await h.run().call("pay", idempotency_key="k")
+
+    assert (again.effect, again.value) == ("applied", None)
+    assert (await h.run().call("pay", {"n": "bad"})).code == "FORBIDDEN"

@@ -37,6 +37,7 @@ class Record:
     tried: bool = False
     cancel: bool = False
     orphan: bool = False
+    barred: bool = False
 
     def shown(self):
         return self.write.id, self.state, self.effect
@@ -91,6 +92,8 @@ class Model:
 
     def claim(self, write, owner):
         if write.id in self.records:
+            if self.records[write.id].barred and write.step and not write.host_key:
+                self.runs[write.session].steps.setdefault((write.step, write.same, ""), write.id)
             return self._claim_again(self.records[write.id], owner)
         run = self.runs[write.session]
         round_ = run.rounds.get(write.step, run.count + 1)
@@ -107,7 +110,8 @@ class Model:
             run.enter(write.step, round_)
             self._remember(replace(write, host_key="") if conflict else write, run, round_, write.host_key)
             return self._begin(write, "unknown", round_, approved, orphan=True).shown()
-        if (twin and not conflict and twin.state == "running") or (not twin and self._blocked(write)):
+        running = twin and not conflict and twin.state == "running"
+        if (running and not stored) or (not twin and self._blocked(write)):
             return "wait"
         if counted:
             run.enter(write.step, round_)
@@ -116,10 +120,10 @@ class Model:
         if twin:
             alias = self._add(write, "alias", to=twin.write.id, round=round_)
             if not write.resumes:
-                self._remember(write, run, round_, write.host_key)
+                self._remember(write, run, round_, write.host_key, joined=True)
                 if counted and twin.state == "unknown" and twin.write.session != write.session:
                     run.started.append(alias)
-            return twin.shown()
+            return "wait" if running else twin.shown()
 
         if approved and not counted:
             # It keeps its round, unless the run has had effects since.
@@ -127,7 +131,7 @@ class Model:
             run.enter("", round_)
         self._remember(write, run, round_, write.host_key)
         if write.tool == "approved" and not approved:
-            self.requests[write.session, write.same] = write.id
+            self.requests[write.session, write.same, write.host_key] = write.id
             return self._add(write, "pending", round=round_).shown()
         if approved and approved.write.session != write.session:
             asker = self.runs[approved.write.session]
@@ -179,7 +183,7 @@ class Model:
         if record is None:
             if write.epoch < self.epoch:
                 return "forgotten"
-            record = self._add(write, "done", effect="none")
+            record = self._add(write, "done", effect="none", barred=True)
         elif record.state in ("pending", "approved"):
             record.state, record.effect = "done", "none"
         elif record.state == "running":
@@ -191,18 +195,25 @@ class Model:
         keyed = self.follow(self.host_keys.get(write.host_key))
         if keyed and not keyed.had_no_effect():
             return keyed, True
+        recorded = not keyed and self.follow(run.steps.get((write.step, write.same, write.host_key)))
+        if recorded and recorded.may_have_happened():
+            return recorded, True
         unsettled = next(iter(self.unsettled(write.same)), None)
         if unsettled and unsettled.state == "unknown":
             return unsettled, False
         if not keyed:
-            if recorded := self.follow(run.steps.get((write.step, write.same, write.host_key))):
+            if recorded:
                 return recorded, True
             if repeated := self.follow(run.writes.get((round_, write.same))):
                 return repeated, False
             earlier = self.follow(run.writes.get((run.latest_effect(round_), write.same)))
             if earlier and not earlier.had_no_effect():
                 return earlier, False
-        request = self.follow(self.requests.get((write.session, write.same)))
+            for number in range(round_ + 1, run.count + 1):
+                later = self.follow(run.writes.get((number, write.same)))
+                if later and later.may_have_happened():
+                    return later, False
+        request = self.follow(self.requests.get((write.session, write.same, write.host_key)))
         return unsettled or (request if request and request.state in ("pending", "approved") else None), False
 
     def _claim_again(self, record, owner):
@@ -236,11 +247,12 @@ class Model:
             approved.state, approved.to = "alias", write.id
         return record
 
-    def _remember(self, write, run, round_, key):
+    def _remember(self, write, run, round_, key, joined=False):
+        put = dict.setdefault if joined else dict.__setitem__
         if write.step:
-            run.steps[write.step, write.same, key] = write.id
+            put(run.steps, (write.step, write.same, key), write.id)
         if round_ <= run.count:
-            run.writes[round_, write.same] = write.id
+            put(run.writes, (round_, write.same), write.id)
         if write.host_key:
             self.host_keys[write.host_key] = write.id
 

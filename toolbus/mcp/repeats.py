@@ -26,7 +26,7 @@ class Sameness:
     """What makes two calls of one session the same."""
 
     def __init__(self, session: Session, tool: str, arguments: dict[str, Any]) -> None:
-        same = json.dumps([session.tenant, session.user, session.id, tool, arguments], sort_keys=True)
+        same = json.dumps([session.tenant, session.user, session.id, tool, _plain(arguments)], sort_keys=True)
         self._digest = blake2b(same.encode()).digest()
 
     def key(self, ticket: object) -> str:
@@ -48,3 +48,12 @@ class Sameness:
 
     def _sign(self, text: str, size: int) -> str:
         return blake2b(text.encode(), key=self._digest, digest_size=size).hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    """The executor reads 5.0 as 5, and null as absent where it can. Where it cannot, the key conflicts."""
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -29,6 +29,10 @@ end
 local function claim_again(record, op, body)
   local head = record.head
   if head.hash and op.hash and head.hash ~= op.hash then return { 'conflict', head.write and 'write' or '' } end
+  if head.why and not head.tool then
+    -- It was barred before it got here.
+    remember_refusal(op, open_run(op.who.scope .. ':' .. op.run), lifetime(head))
+  end
   if head.state ~= 'running' then
     local answer, replay = follow(record)
     if answer.head.state == 'running' and not late(op) then return { 'wait', answer.id } end
@@ -65,18 +69,20 @@ end
 
 local function answer_by_twin(record, op, run, twin, replay, counted)
   local head = twin.head
-  if head.state == 'running' and not late(op) then return { 'wait', twin.id } end
+  local waits = head.state == 'running' and not late(op)
+  -- The very same write joins at once, so that asking after it or cancelling it finds the one that runs.
+  if waits and replay ~= 'stored' then return { 'wait', twin.id } end
   if counted then spend_budget(op, run) end
   if op.tool.untrusted then mark_untrusted(op) end
   if replay == 'cached' then replay = 'stored' end
   if op.resumes and (head.state == 'pending' or head.why) then replay = nil end
   join(record, twin, replay)
   if op.tool.write and not op.resumes then
-    remember_write(op, run, lifetime(record.head))
+    remember_write(op, run, lifetime(record.head), true)
     -- Another run's unknown write is now an effect of this run too.
     if counted and head.state == 'unknown' and head.run ~= run.name then note_effect(run, record) end
   end
-  return seen(twin, replay, revoked(op))
+  return waits and { 'wait', twin.id } or seen(twin, replay, revoked(op))
 end
 
 -- What keeps a write that may run from starting now: the clock, a lock, or the approval policy's answer.
@@ -132,7 +138,9 @@ function ops.claim(op, body, request)
   end
   why = not outranks and (switched_off(op) or not op.refused and twin and replay == 'conflict' and 'key_conflict')
   if why or op.refused and not outranks then return turn_down(why) end
-  if twin then return answer_by_twin(record, op, run, twin, replay, counted) end
+  if twin and not (replay == 'behind' and late(op)) then
+    return answer_by_twin(record, op, run, twin, replay, counted)
+  end
   if late(op) then return turn_down('deadline') end
 
   if tool.write then

@@ -4,7 +4,8 @@ local function id_of(op, call_id) return call_id .. '.' .. op.who.scope end
 local function host_key(op) return PREFIX .. 'host:' .. op.host end
 local function effects_key(run_name) return PREFIX .. 'effects:' .. run_name end
 local function request_key(op)
-  return PREFIX .. 'asked:' .. op.who.scope .. ':' .. op.hash .. ':' .. (op.tool.repeatable and op.key or '')
+  local which = op.host or op.tool.repeatable and op.key .. ':' .. op.run or ''
+  return PREFIX .. 'asked:' .. op.who.scope .. ':' .. op.hash .. ':' .. which
 end
 
 local function existing(id)
@@ -39,18 +40,20 @@ local function unsettled(op)
   return existing(call('SRANDMEMBER', same_writes(op.who.user, op.hash)))
 end
 
--- Gives the twin, and how its outcome is told: 'stored', 'repeat' or 'conflict'.
+-- Gives the twin, and how its outcome is told: 'stored', 'repeat' or 'conflict'. 'behind' only waits for it.
 local function twin_of_write(op, run)
   local keyed = op.host and existing(call('GET', host_key(op)))
   if keyed and not had_no_effect(keyed) then
     return keyed, keyed.head.hash == op.hash and 'stored' or 'conflict'
   end
 
+  -- A step that took effect is answered by its own outcome, whatever became of the same write elsewhere.
+  local recorded = not keyed and in_run(op, run, step_field(op))
+  if recorded and may_have_happened(recorded) then return recorded, 'stored' end
+
   local twin = unsettled(op)
   if twin and twin.head.state == 'unknown' then return twin, 'repeat' end
-  if keyed then return twin, 'repeat' end
-
-  local recorded = in_run(op, run, step_field(op))
+  if keyed then return twin, 'behind' end
   if recorded then return recorded, 'stored' end
   if op.tool.repeatable then return nil end
 
@@ -60,7 +63,13 @@ local function twin_of_write(op, run)
   local earlier = in_run(op, run, round_field(op, latest_effect(run, run.round - 1)))
   if earlier and not had_no_effect(earlier) then return earlier, 'repeat' end
 
-  return twin, 'repeat'
+  -- While it waited for its turn in its round, the model may have asked for it again in a later one.
+  for round = run.round + 1, run.rounds do
+    local later = in_run(op, run, round_field(op, round))
+    if later and may_have_happened(later) then return later, 'repeat' end
+  end
+
+  return twin, 'behind'
 end
 
 local function open_request(op)
@@ -68,10 +77,11 @@ local function open_request(op)
   if request and (request.head.state == 'pending' or request.head.state == 'approved') then return request end
 end
 
-local function remember_write(op, run, ms)
-  if op.step then call('HSET', run.key, step_field(op), op.call) end
+local function remember_write(op, run, ms, joined)
+  local set = joined and 'HSETNX' or 'HSET'
+  if op.step then call(set, run.key, step_field(op), op.call) end
   -- A round that was not counted has no number of its own yet.
-  if run.round <= run.rounds then call('HSET', run.key, round_field(op, run.round), op.call) end
+  if run.round <= run.rounds then call(set, run.key, round_field(op, run.round), op.call) end
   keep_run(op, run, ms)
   if op.host then call('SET', host_key(op), id_of(op, op.call), 'PX', ms) end
 end

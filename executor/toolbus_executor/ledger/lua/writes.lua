@@ -47,7 +47,8 @@ local function start_write(record, op, run, request, approved)
     place_resumed(asker, approved)
     remember_write(op, asker, lifetime(head))
     note_effect(asker, record)
-    count_change(asker.name)
+    count_start(asker.name)
+    head.asker = asker.name
   end
   head.locks, head.host, head.step, head.writing = op.locks, op.host, step_field(op), true
   count_start(run.name)
@@ -58,7 +59,9 @@ local function release(record)
   local head = record.head
   unlock(record)
   if head.writing then count_end(head.run) end
-  head.owner, head.lease, head.locks, head.host, head.step, head.writing = nil, nil, nil, nil, nil, nil
+  if head.asker then count_end(head.asker) end
+  head.owner, head.lease = nil, nil
+  if head.write then head.locks, head.host, head.step, head.writing, head.asker = nil, nil, nil, nil, nil end
 end
 
 -- Redis forgot a write that is still running.
