@@ -1,9 +1,9 @@
 # Needs only Python 3.11 or later, and make.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 
-.PHONY: demo test lint chaos bench
+.PHONY: demo test lint chaos bench bench-all
 
 demo: .venv/.base
 	@$(BIN)/toolbus demo
@@ -23,12 +23,18 @@ chaos: .venv/.test
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+bench-all: bench
+	$(BIN)/python -m benchmarks.growth
+	$(BIN)/python -m benchmarks.adapters
+	$(BIN)/python -m benchmarks.mcp
+	$(BIN)/python -m benchmarks.audit
+
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
 
 # The demo's example is copied in at install, so a change to it installs again.
-.venv/.base: pyproject.toml $(wildcard examples/meridian/*.py) | $(BIN)/uv
+.venv/.base: pyproject.toml constraints.txt $(wildcard examples/meridian/*.py) | $(BIN)/uv
 	$(INSTALL) --reinstall-package toolbus --editable .
 	@touch $@
 
