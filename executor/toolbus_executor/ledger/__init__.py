@@ -16,7 +16,7 @@ from toolbus_schemas.ids import times_of
 
 from ..calls import Call
 from .batcher import Batcher, LedgerDown
-from .replies import Seen, Verdict
+from .replies import Seen, Verdict, packed
 from .store import Store
 
 __all__ = ["Batcher", "Ledger", "LedgerDown", "Seen", "Verdict", "begin_epoch"]
@@ -107,7 +107,7 @@ class Ledger:
             op["reason"] = outcome.reason
         request = self._restorable(call, op, with_request=outcome.effect == "unknown")
         give_up = math.inf if patient else call.deadline / 1000
-        return self.shard(call.caller.spread).submit(op, give_up, encoded, request)
+        return self.shard(call.caller.spread).submit(op, give_up, packed(encoded), request)
 
     def renew(self, call: Call) -> asyncio.Future[Any]:
         op = {"op": "renew", "id": call.record_id, "owner": call.owner}

@@ -6,10 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import orjson
+from cramjam import lz4
 
 from toolbus_schemas.events import Outcome
 
 from ..outcomes import outcome_for
+
+_PACKED = b"L"  # then an LZ4 block. A request starts with "{", and a plain outcome with Avro's magic.
+_PACK_FROM_BYTES = 1024
+
+
+def packed(outcome: bytes) -> bytes:
+    """An outcome as Redis holds it. Memory is what the ledger runs out of first."""
+    return outcome if len(outcome) < _PACK_FROM_BYTES else _PACKED + bytes(lz4.compress_block(outcome))
+
+
+def _unpacked(body: bytes) -> bytes:
+    return bytes(lz4.decompress_block(body[1:])) if body.startswith(_PACKED) else body
 
 
 @dataclass(slots=True)
@@ -46,7 +59,7 @@ class Seen:
             outcome = outcome_for(head["why"], head.get("note", ""))
             outcome.retry_after = head.get("retry_after", 0)
         elif self.state == "done":
-            outcome = Outcome.decode(self.body)
+            outcome = Outcome.decode(_unpacked(self.body))
         elif self.state == "unknown":
             outcome = outcome_for(head.get("cause", "forgotten"))
         elif self.state == "running":
