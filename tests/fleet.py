@@ -19,7 +19,7 @@ from toolbus.testing import Harness
 from toolbus_executor.ledger.store import open_store
 from toolbus_executor.worker import Worker, declared_secrets
 from toolbus_schemas import topics
-from toolbus_schemas.audit import AUDIT_BATCH, AUDIT_EVENT
+from toolbus_schemas.audit import unverified_events
 from toolbus_schemas.bus.kafka import KafkaBus
 from toolbus_schemas.events import DEAD_LETTER
 from toolbus_schemas.keys import KeyFile
@@ -137,8 +137,8 @@ class Fleet:
 
     async def audit(self, **where):
         """The audit events so far that have these fields."""
-        batches = [AUDIT_BATCH.decode(record.value) for record in await self.records(topics.audit(self.name))]
-        events = [AUDIT_EVENT.decode(event) for batch in batches for event in batch["events"]]
+        records = await self.records(topics.audit(self.name))
+        events = [event for record in records for event in unverified_events(record.value)]
         return [event for event in events if where.items() <= event.items()]
 
     async def dead(self):

@@ -78,6 +78,11 @@ def event_id(event: AuditEvent) -> str:
     return sha256(orjson.dumps(parts)).hexdigest()[:32]
 
 
+def unverified_events(batch: bytes) -> list[AuditEvent]:
+    """A record's events, with no signature checked: for a log that the reader has just written itself."""
+    return [AUDIT_EVENT.decode(event) for event in AUDIT_BATCH.decode(batch)["events"]]
+
+
 def digest(framed_event: bytes) -> bytes:
     return sha256(framed_event).digest()[:DIGEST_BYTES]
 

@@ -22,7 +22,7 @@ from toolbus.local.programs import Progress
 from toolbus.results import Result
 from toolbus.sessions import Issuer
 from toolbus_schemas import topics
-from toolbus_schemas.audit import AUDIT_BATCH, AUDIT_EVENT, AuditEvent
+from toolbus_schemas.audit import AuditEvent, unverified_events
 from toolbus_schemas.bus.kafka import KafkaBus
 from toolbus_schemas.settings import KafkaSettings
 from toolbus_schemas.telemetry import own_tracer_provider
@@ -99,8 +99,9 @@ async def _agent() -> list[Result]:
 async def _audit_log() -> dict[str, AuditEvent]:
     settings = KafkaSettings.load()
     scan = KafkaBus(settings).scan(topics.audit(settings.fleet))
-    batches = [AUDIT_BATCH.decode(record.value or b"") async for records in scan for record in records]
-    events = (AUDIT_EVENT.decode(event) for batch in batches for event in batch["events"])
+    events = [
+        e async for records in scan for record in records for e in unverified_events(record.value or b"")
+    ]
     return {event["call_id"]: event for event in events}
 
 

@@ -18,7 +18,7 @@ from toolbus_executor.secrets import Secrets
 from toolbus_executor.toolbox import Toolbox
 from toolbus_executor.worker import Worker, declared_secrets
 from toolbus_schemas import keygen, topics
-from toolbus_schemas.audit import AUDIT_BATCH, AUDIT_EVENT, AuditEvent
+from toolbus_schemas.audit import AuditEvent, unverified_events
 from toolbus_schemas.catalog import Builtin
 from toolbus_schemas.keys import Keys
 from toolbus_schemas.settings import ExecutorSettings
@@ -86,11 +86,8 @@ class Harness:
     @property
     def audit(self) -> list[AuditEvent]:
         """The audit events so far, without the client's own requests for the list of tools."""
-        batches = (
-            AUDIT_BATCH.decode(record.value)
-            for record in self.bus.records[topics.audit(self._settings.fleet)]
-        )
-        events = (AUDIT_EVENT.decode(event) for batch in batches for event in batch["events"])
+        records = self.bus.records[topics.audit(self._settings.fleet)]
+        events = (event for record in records for event in unverified_events(record.value))
         return [event for event in events if event["tool"] != Builtin.TOOLS]
 
     def _redis(self) -> Any:
