@@ -124,7 +124,10 @@ class Pipeline:
                 return
             elif verdict.kind == "wait":
                 verdict = await self.waits.until_changed(
-                    verdict.detail, lambda: self._claim(call), self._left(call)
+                    verdict.detail,
+                    verdict.detail == call.record_id,
+                    lambda: self._claim(call),
+                    self._left(call),
                 )
             elif verdict.seen:
                 await self._answer_from_record(call, verdict.seen)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from itertools import product
 
 from .ledger import Verdict
 
@@ -23,11 +24,17 @@ class _Line:
 class Waits:
     def __init__(self) -> None:
         self.leaving = False
-        self._lines: dict[str, _Line] = {}
+        self._lines: dict[tuple[str, bool], _Line] = {}
 
-    async def until_changed(self, on: str, ask: Callable[[], Awaitable[Verdict]], seconds: float) -> Verdict:
-        """Ask until the verdict is no longer to wait for `on`. After `seconds` in line, ask out of turn."""
-        async with self._in_line(on, seconds) as line:
+    async def until_changed(
+        self, on: str, own: bool, ask: Callable[[], Awaitable[Verdict]], seconds: float
+    ) -> Verdict:
+        """Ask until the verdict is no longer to wait for `on`. After `seconds` in line, ask out of turn.
+
+        Only a call that waits for its `own` record can take over a lapsed lease, which is what the others
+        wait for. So it never stands behind them.
+        """
+        async with self._in_line((on, own), seconds) as line:
             pause = _FIRST_PAUSE
             while True:
                 if self.leaving:
@@ -42,15 +49,15 @@ class Waits:
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
     def wake(self, *names: str) -> None:
-        for name in names:
-            if line := self._lines.get(name):
+        for key in product(names, (False, True)):
+            if line := self._lines.get(key):
                 line.woken.set()
 
     def __bool__(self) -> bool:
         return bool(self._lines)
 
     @asynccontextmanager
-    async def _in_line(self, on: str, seconds: float) -> AsyncIterator[_Line]:
+    async def _in_line(self, on: tuple[str, bool], seconds: float) -> AsyncIterator[_Line]:
         line = self._lines.setdefault(on, _Line())
         line.length += 1
         in_front = False

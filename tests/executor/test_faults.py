@@ -1,6 +1,7 @@
 """The faults that one executor shows. test_fleet.py and the chaos suite have the rest."""
 
 import asyncio
+import math
 
 import pytest
 import redis
@@ -362,6 +363,22 @@ async def test_a_stored_value_goes_only_to_a_caller_who_is_authorized_now(harnes
     for result in (demoted, await run.result(first.call_id)):
         assert seen(result) == (("FORBIDDEN", "none") if effect == "read" else ("OK", "applied"))
         assert "secret" not in result.text
+
+
+async def test_a_call_whose_executor_died_is_taken_over_although_its_repeat_waits_first(fleet):
+    shop = Shop().add("pay", "write", forever, timeout=3600)
+    worker = await fleet.worker(shop.tools, lease_seconds=2, drain_seconds=0)
+    run = (await fleet.client()).run(fleet.session())
+    first = await run.call("pay", idempotency_key="k", wait=0, timeout=3600)
+    await shop.started()
+    (execution,) = worker.pipeline.running.values()
+    repeat = asyncio.create_task(run.call("pay", idempotency_key="k", timeout=3600))
+    await until(lambda: worker.pipeline.waits)
+
+    execution.call.renewed = math.inf  # its lease is never renewed again
+    await resend(fleet, first.call_id)
+    await until(repeat.done)
+    assert (seen(repeat.result()), len(shop.ran)) == (("OUTCOME_UNKNOWN", "unknown"), 1)
 
 
 async def test_a_write_that_redis_forgets_while_it_runs_gets_its_record_and_host_key_back(
