@@ -74,7 +74,7 @@ class Gate:
         envelope = record["envelope"]
         digest = sha256(envelope).digest()
         caller = (self._callers.get(digest) or self._open(envelope, digest, now))[0]
-        body = events.open_call(raw, record, caller.key)
+        (host_key, keep, key, step), arguments = events.open_call(raw, record, caller.key)
         sent_at, deadline = times_of(record["call_id"])  # sealed, like every clear field
         call = Call(
             caller,
@@ -84,14 +84,14 @@ class Gate:
             record["reply_partition"],
             sent_at,
             min(deadline, sent_at + MAX_DEADLINE_SECONDS * 1000),
-            body["step"],
-            body["idempotency_key"],
-            body["host_key"],
-            body["keep"],
+            step,
+            key,
+            host_key,
+            keep,
             NO_TOOL,
             envelope,
         )
-        self.check(call, body["arguments"], now)
+        self.check(call, arguments, now)
         return call
 
     def check(self, call: Call, arguments: bytes, now: float) -> None:

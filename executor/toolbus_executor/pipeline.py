@@ -240,7 +240,7 @@ class Pipeline:
             return
         call.answered = (outcome.code, outcome.effect)
         caller, partition = call.caller, call.reply_partition
-        sealed = encode_result(call.envelope, caller.key, call.id, encoded or outcome.encode())
+        sealed = encode_result(call.envelope, caller.key, call.id.encode(), encoded or outcome.encode())
         headers = call.trace.answer(caller.topic, partition, call.id, outcome)
         delivery = self.publisher.send(caller.topic, partition, call.id.encode(), sealed, headers)
         event = call_event(call, outcome, self.clock(), self.surroundings.secrets.redactor)

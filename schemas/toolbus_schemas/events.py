@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypedDict
 
 from .codes import Effect
-from .framing import Format, Rejected
-from .ids import CALL_ID, MAX_ID_CHARS
+from .framing import Format, Rejected, payload_at, prefix
+from .ids import CALL_ID, CALL_ID_CHARS, MAX_ID_CHARS
 from .sealing import seal, unseal
 
 CALL = Format("call", steady=4)
-CALL_BODY = Format("call_body", steady=3)
+CALL_BODY = Format("call_body", steady=4)
 RESULT = Format("result")
 OUTCOME = Format("outcome", steady=10)
 HINT = Format("hint")
@@ -19,6 +19,8 @@ DEAD_LETTER = Format("dead_letter")
 
 MAX_ARGUMENT_BYTES = 256 * 1024
 EXCERPT_BYTES = 96
+_ID_PREFIX = prefix(CALL_ID_CHARS)
+_RESULT_START = RESULT.frame + _ID_PREFIX
 
 # What a hint's cause means for the developer.
 HINTS = {
@@ -43,12 +45,8 @@ class Call(TypedDict):
     sealed: bytes
 
 
-class CallBody(TypedDict):
-    step: str
-    idempotency_key: str
-    host_key: bool
-    keep: bool
-    arguments: bytes
+# A call body without its arguments: host_key, keep, idempotency_key and step.
+Placement = tuple[bool, bool, str, str]
 
 
 class DeadLetter(TypedDict):
@@ -61,47 +59,59 @@ class DeadLetter(TypedDict):
     excerpt: bytes
 
 
-@dataclass
+@dataclass(slots=True)
 class Outcome:
     code: str
     effect: Effect = "none"
     decision: Literal["allow", "deny", "hold"] = "allow"
     reason: str = ""
     message: str = ""
-    value: bytes = b""
     replay: Literal["", "stored", "repeat"] = ""
     untrusted: bool = False
     retry_after: int = 0
     approval_id: str = ""
     approver: str = ""
+    value: bytes = b""
 
     def encode(self) -> bytes:
-        return OUTCOME.encode(self.__dict__)
+        start = OUTCOME.start(
+            self.code,
+            self.effect,
+            self.decision,
+            self.reason,
+            self.message,
+            self.replay,
+            self.untrusted,
+            self.retry_after,
+            self.approval_id,
+            self.approver,
+        )
+        return start + prefix(len(self.value)) + self.value
 
     @staticmethod
     def decode(raw: bytes) -> Outcome:
-        return Outcome(**OUTCOME.decode_alike(raw))
+        steady, value = OUTCOME.split(raw)
+        outcome = Outcome(*steady)
+        outcome.value = value
+        return outcome
 
     def as_value(self) -> dict[str, Any]:
         """As JSON data, which is how a built-in call reports on another call."""
-        return self.__dict__ | {"value": self.value.decode()}
+        return asdict(self) | {"value": self.value.decode()}
 
     @staticmethod
     def from_value(fields: dict[str, Any]) -> Outcome:
         return Outcome(**fields | {"value": fields["value"].encode()})
 
 
+def encode_body(placement: Placement, arguments: bytes) -> bytes:
+    return CALL_BODY.start(*placement) + prefix(len(arguments)) + arguments
+
+
 def encode_call(
-    envelope: bytes, key: bytes, call_id: str, run_id: str, tool: str, reply_partition: int, body: CallBody
+    envelope: bytes, key: bytes, call_id: bytes, run_id: str, tool: str, reply_partition: int, body: bytes
 ) -> bytes:
-    clear = {
-        "envelope": envelope,
-        "call_id": call_id,
-        "run_id": run_id,
-        "tool": tool,
-        "reply_partition": reply_partition,
-    }
-    return seal(CALL, clear, CALL_BODY.encode(body), key[:32])
+    return seal(CALL.start(envelope, run_id, tool, reply_partition) + (_ID_PREFIX + call_id), body, key[:32])
 
 
 def decode_call(raw: bytes) -> Call:
@@ -111,20 +121,21 @@ def decode_call(raw: bytes) -> Call:
     return call
 
 
-def open_call(raw: bytes, call: Call, key: bytes) -> CallBody:
-    body: CallBody = CALL_BODY.decode(unseal(raw, call["sealed"], key[:32]))
-    if len(body["step"]) > MAX_ID_CHARS or len(body["idempotency_key"]) > MAX_ID_CHARS:
+def open_call(raw: bytes, call: Call, key: bytes) -> tuple[Placement, bytes]:
+    """Its placement, and its arguments."""
+    placement, arguments = CALL_BODY.split(unseal(raw, call["sealed"], key[:32]))
+    if len(placement[2]) > MAX_ID_CHARS or len(placement[3]) > MAX_ID_CHARS:
         raise Rejected("malformed")
-    return body
+    return placement, arguments
 
 
-def encode_result(envelope: bytes, key: bytes, call_id: str, outcome: bytes) -> bytes:
-    return seal(RESULT, {"call_id": call_id}, outcome, key[32:], envelope)
+def encode_result(envelope: bytes, key: bytes, call_id: bytes, outcome: bytes) -> bytes:
+    return seal(_RESULT_START + call_id, outcome, key[32:], envelope)
 
 
-def open_result(envelope: bytes, key: bytes, call_id: str, raw: bytes) -> Outcome:
-    result = RESULT.decode(raw)
+def open_result(envelope: bytes, key: bytes, call_id: bytes, raw: bytes) -> Outcome:
     # The Kafka key is not sealed: without this, one call's result could be passed off as another's.
-    if result["call_id"] != call_id:
+    clear = _RESULT_START + call_id
+    if not raw.startswith(clear):
         raise Rejected("bad_seal")
-    return Outcome.decode(unseal(raw, result["sealed"], key[32:], envelope))
+    return Outcome.decode(unseal(raw, payload_at(raw, len(clear)), key[32:], envelope))

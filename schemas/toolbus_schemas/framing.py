@@ -1,4 +1,8 @@
-"""Avro single-object framing: two magic bytes, the schema's fingerprint, the body."""
+"""Avro single-object framing: two magic bytes, the schema's fingerprint, the body.
+
+An Avro record is just its fields one after another. Each trip through fastavro costs microseconds,
+so the bytes of fields that repeat are cached, and a payload is joined to them as it is.
+"""
 
 import json
 from collections.abc import Mapping
@@ -12,6 +16,7 @@ from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 MAGIC = b"\xc3\x01"
+_RECENT_STARTS = 4
 
 
 class Rejected(Exception):
@@ -25,8 +30,7 @@ class Rejected(Exception):
 class Format:
     """One .avsc file. Changing its fields changes the fingerprint, and so makes a new format.
 
-    Its first `steady` fields take few different values, so their bytes are cached. An Avro record is
-    just its fields one after another.
+    Its first `steady` fields take few different values. `start(*values)` gives the frame and those fields.
     """
 
     def __init__(self, name: str, steady: int = 0) -> None:
@@ -40,43 +44,60 @@ class Format:
         )
         self._names = [field["name"] for field in fields[:steady]]
         self._steady = itemgetter(*self._names) if steady else None
-        self._cached_start = lru_cache(2048)(self._encode_start)
-        self._last: tuple[bytes, dict[str, Any]] = (b"", {})
+        self.start = lru_cache(2048)(self._encode_start)
+        self._recent: list[tuple[bytes, tuple[Any, ...]]] = []
 
     def encode(self, fields: Mapping[str, Any]) -> bytes:
         out = BytesIO()
-        out.write(self._cached_start(self._steady(fields)) if self._steady else self.frame)
+        out.write(self.start(*self._steady(fields)) if self._steady else self.frame)
         schemaless_writer(out, self._rest, fields)
         return out.getvalue()
 
-    def _encode_start(self, values: tuple[Any, ...]) -> bytes:
-        out = BytesIO()
-        schemaless_writer(out, self._start, dict(zip(self._names, values, strict=True)))
-        return self.frame + out.getvalue()
-
     def decode(self, raw: bytes) -> Any:
-        if not raw.startswith(self.frame):
-            raise Rejected("unknown_fingerprint" if raw.startswith(MAGIC) else "not_avro")
-        return _read(raw, len(self.frame), self._schema)
-
-    def decode_alike(self, raw: bytes) -> Any:
-        """Like `decode`, and quicker where a record's steady fields are mostly those of the one before."""
-        start, steady = self._last
-        if steady and raw.startswith(start):
-            return steady | _read(raw, len(start), self._rest)
-        fields = self.decode(raw)
-        values = tuple(fields[name] for name in self._names)
-        self._last = self._cached_start(values), dict(zip(self._names, values, strict=True))
+        fields, end = self._read(raw, self._schema)
+        if end != len(raw):
+            raise Rejected("malformed")
         return fields
 
+    def split(self, raw: bytes) -> tuple[tuple[Any, ...], bytes]:
+        """The steady fields and the payload, of a format that has nothing else."""
+        for start, values in self._recent:
+            if raw.startswith(start):
+                return values, payload_at(raw, len(start))
+        fields, end = self._read(raw, self._start)
+        values = tuple(fields.values())
+        self._recent = [(raw[:end], values), *self._recent[: _RECENT_STARTS - 1]]
+        return values, payload_at(raw, end)
 
-def _read(raw: bytes, start: int, schema: Any) -> Any:
-    source = BytesIO(raw)
-    source.seek(start)
-    try:
-        fields = schemaless_reader(source, schema)
-    except Exception as error:  # fastavro's errors have no common class
-        raise Rejected("malformed") from error
-    if source.tell() != len(raw):
+    def _encode_start(self, *values: Any) -> bytes:
+        return self.frame + _write(self._start, dict(zip(self._names, values, strict=True)))
+
+    def _read(self, raw: bytes, schema: Any) -> tuple[Any, int]:
+        source = BytesIO(raw)
+        if source.read(10) != self.frame:
+            raise Rejected("unknown_fingerprint" if raw.startswith(MAGIC) else "not_avro")
+        try:
+            return schemaless_reader(source, schema), source.tell()
+        except Exception as error:  # fastavro's errors have no common class
+            raise Rejected("malformed") from error
+
+
+@lru_cache(8192)
+def prefix(size: int) -> bytes:
+    """What precedes a string or bytes of this size."""
+    return _write("long", size)
+
+
+def payload_at(raw: bytes, position: int) -> bytes:
+    """The bytes field that starts here and ends the record."""
+    left = len(raw) - position
+    width = 1 + (left > 2**6) + (left > 2**13 + 1) + (left > 2**20 + 2)  # of its prefix
+    if left < 1 or raw[position : position + width] != prefix(left - width):
         raise Rejected("malformed")
-    return fields
+    return raw[position + width :]
+
+
+def _write(schema: Any, value: Any) -> bytes:
+    out = BytesIO()
+    schemaless_writer(out, schema, value)
+    return out.getvalue()

@@ -4,7 +4,8 @@ import os
 import re
 from hashlib import sha256
 
-CALL_ID = re.compile(r"[0-9a-f]{38}")
+CALL_ID_CHARS = 38
+CALL_ID = re.compile(f"[0-9a-f]{{{CALL_ID_CHARS}}}")
 MAX_ID_CHARS = 256  # of a run id, a step, an idempotency key or a tool name
 MAX_DEADLINE_SECONDS = 24 * 3600
 

@@ -60,11 +60,11 @@ def test_call():
         ("account:read",),
     )
     assert (claims.exp, claims.ext, claims.max_calls) == (NOW + 900, {"plan": "gold"}, 50)
-    assert events.open_call(golden("call"), call, key) == BODY
+    assert events.open_call(golden("call"), call, key) == ((False, False, "0", "1"), BODY["arguments"])
 
 
 def test_result(session):
-    outcome = events.open_result(session._envelope, session._key, CALL_ID, golden("result"))
+    outcome = events.open_result(session._envelope, session._key, CALL_ID.encode(), golden("result"))
 
     assert outcome == events.Outcome("OK", "none", value='{"name":"Café"}'.encode())
 

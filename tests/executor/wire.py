@@ -6,18 +6,14 @@ from toolbus_schemas import events, topics
 from toolbus_schemas.ids import new_call_id
 
 
-def call_record(session, tool, arguments=b"{}", *, partition=0, call_id=None, **body):
+def call_record(
+    session, tool, arguments=b"{}", *, partition=0, call_id=None, step="", idempotency_key="0", host_key=False
+):
     now = int(time.time() * 1000)
-    fields = {
-        "step": "",
-        "idempotency_key": "0",
-        "host_key": False,
-        "keep": False,
-        "arguments": arguments,
-    } | body
     call_id = call_id or new_call_id(now, now + 120_000)
+    body = events.encode_body((host_key, False, idempotency_key, step), arguments)
     return call_id, events.encode_call(
-        session._envelope, session._key, call_id, "run", tool, partition, fields
+        session._envelope, session._key, call_id.encode(), "run", tool, partition, body
     )
 
 

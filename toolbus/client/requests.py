@@ -9,7 +9,7 @@ from pydantic_core import PydanticSerializationError, to_json, to_jsonable_pytho
 from toolbus.results import Refused, Result
 from toolbus.sessions import Session
 from toolbus_schemas.catalog import Builtin
-from toolbus_schemas.events import MAX_ARGUMENT_BYTES, CallBody
+from toolbus_schemas.events import MAX_ARGUMENT_BYTES, Placement, encode_body
 from toolbus_schemas.ids import MAX_DEADLINE_SECONDS, MAX_ID_CHARS, new_call_id
 
 from .transport import Flight, Transport
@@ -28,7 +28,7 @@ def encode_arguments(arguments: Arguments) -> bytes:
         raw = arguments
     else:
         try:
-            raw = to_json(dict(arguments) if isinstance(arguments, Mapping) else arguments)
+            raw = to_json(dict(arguments) if isinstance(arguments, (dict, Mapping)) else arguments)
         except PydanticSerializationError:
             raw = _encode_awkward(arguments)
     return raw[: MAX_ARGUMENT_BYTES + 1]  # one byte over the limit is enough to be refused
@@ -56,28 +56,18 @@ def new_flight(
     arguments: bytes,
     seconds: float,
     reads: bool,
-    step: str = "",
-    key: str = "0",
-    host_key: bool = False,
-    keep: bool = False,
+    placement: Placement = (False, False, "0", ""),
 ) -> Flight:
     if not 0 < seconds <= MAX_DEADLINE_SECONDS:
         raise ValueError(f"timeout must be above 0 and at most {MAX_DEADLINE_SECONDS} seconds.")
     now = int(transport.clock() * 1000)
     deadline = now + int(seconds * 1000)
-    body: CallBody = {
-        "step": step,
-        "idempotency_key": key,
-        "host_key": host_key,
-        "keep": keep,
-        "arguments": arguments,
-    }
     return Flight(
         new_call_id(now, deadline, session._tag),
         deadline,
         run_id,
         tool,
-        body,
+        encode_body(placement, arguments),
         reads,
         transport.loop.create_future(),
     )

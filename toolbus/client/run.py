@@ -185,19 +185,8 @@ class Run:
         if before and timeout is None:
             queued_for = max(flight.deadline for flight in before) / 1000 - transport.clock()
             seconds = min(seconds + max(queued_for, 0), MAX_DEADLINE_SECONDS)
-        flight = new_flight(
-            transport,
-            self.session,
-            self.id,
-            name,
-            raw,
-            seconds,
-            reads,
-            step or "",
-            key,
-            host_key is not None,
-            wait is not None,
-        )
+        placement = (host_key is not None, wait is not None, key, step or "")
+        flight = new_flight(transport, self.session, self.id, name, raw, seconds, reads, placement)
         if order:
             order.add(flight)
         if before:

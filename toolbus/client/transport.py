@@ -16,7 +16,7 @@ from toolbus.sessions import Session
 from toolbus_schemas import topics
 from toolbus_schemas.bus import BusError, Headers, Publisher, Record, Tail
 from toolbus_schemas.codes import Code
-from toolbus_schemas.events import HINT, HINTS, CallBody, Outcome, encode_call, open_result
+from toolbus_schemas.events import HINT, HINTS, Outcome, encode_call, open_result
 from toolbus_schemas.framing import Rejected
 from toolbus_schemas.telemetry import end_span, headers_of, sender_of, start_messaging_span
 
@@ -35,7 +35,7 @@ class Flight:
     deadline: int
     run_id: str
     tool: str
-    body: CallBody
+    body: bytes
     reads: bool  # known to change nothing
     outcome: asyncio.Future[Outcome]
     session: Session | None = None  # set when it is sent
@@ -67,19 +67,19 @@ class Transport:
     def send(self, flight: Flight, session: Session) -> None:
         if self._closed:
             raise RuntimeError("The client is closed.")
-        key = session.id.encode()
+        key, call_id = session._claims.sid.encode(), flight.call_id.encode()
         partition = zlib.crc32(key) % self._partitions
         value = encode_call(
             session._envelope,
             session._key,
-            flight.call_id,
+            call_id,
             flight.run_id,
             flight.tool,
             self._tail.partition,
             flight.body,
         )
         flight.session = session
-        self._flights[flight.call_id.encode()] = flight
+        self._flights[call_id] = flight
         headers = self._trace(flight, partition)
         self._publisher.send(self._topic, partition, key, value, headers, flight.deadline / 1000)
 
@@ -118,7 +118,7 @@ class Transport:
         if raw.startswith(HINT.frame):
             self._take_hint(flight, HINT.decode(raw)["cause"])
             return
-        outcome = open_result(session._envelope, session._key, flight.call_id, raw)
+        outcome = open_result(session._envelope, session._key, record.key or b"", raw)
         if flight.span:
             parent = trace.set_span_in_context(sender_of(record.headers) or flight.span)
             start_messaging_span(

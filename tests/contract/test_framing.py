@@ -1,0 +1,32 @@
+"""Records that are joined from cached parts are those that a plain Avro writer makes."""
+
+from dataclasses import asdict
+
+import pytest
+
+from toolbus_schemas import events
+from toolbus_schemas.framing import Format, Rejected
+
+# On both sides of each size at which a length takes one more byte.
+SIZES = [size for edge in (2**6, 2**13, 2**20) for size in range(edge - 3, edge + 4)] + [0, 1]
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_an_outcome_of_any_size(size):
+    outcome = events.Outcome("TIMEOUT", "unknown", "deny", "why", "é", "repeat", True, 70, "id", "boss")
+    outcome.value = b"\x80" * size
+    raw = outcome.encode()
+
+    assert raw == Format("outcome").encode(asdict(outcome))
+    assert events.Outcome.decode(raw) == outcome
+    for damaged in (raw[:-1], raw + b"\0"):
+        with pytest.raises(Rejected):
+            events.Outcome.decode(damaged)
+
+
+def test_bodies_that_alternate_keep_their_own_fields():
+    bodies = [((n % 2 == 0, n % 3 == 0, "k" * (n % 5), "s" * (n % 7)), b"x" * n) for n in range(40)]
+    for body in bodies + bodies[::-1]:
+        raw = events.encode_body(*body)
+        assert tuple(events.CALL_BODY.decode(raw).values()) == (*body[0], body[1])
+        assert events.CALL_BODY.split(raw) == body
