@@ -54,7 +54,7 @@ def call_event(call: Call, outcome: Outcome, now: float, redactor: Redactor) -> 
         "effect": outcome.effect,
         "replayed": outcome.replay != "",
         "duration_us": int((time.perf_counter() - call.arrived) * 1e6),
-        "trace_id": call.trace.id,
+        "trace_id": call.trace_id,
     }
 
 

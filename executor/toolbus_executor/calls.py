@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextvars
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import blake2b
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import orjson
 
@@ -17,7 +19,9 @@ from toolbus_schemas.events import Outcome
 
 from .seats import Seat
 from .tools import Tool
-from .tracing import UNTRACED, Trace
+
+if TYPE_CHECKING:
+    from .tracing import Trace
 
 DEFAULT_ROUNDS, DEFAULT_CALLS = 25, 200
 T = TypeVar("T")
@@ -119,9 +123,15 @@ class Call:
     key: str
     host_key: bool
     keep: bool
-    # From the gate
     tool: Tool
+    written: bytes = b""  # the arguments, until the gate has read them
     envelope: bytes = b""
+    record: Record | None = None  # until it is answered
+    weight: int = 1
+    arrived: float = field(default_factory=time.perf_counter)
+    # What one call's code sets in a context variable, no other call sees.
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    # From the gate
     refusal: Outcome | None = None
     canonical: bytes = b""
     args: Any = None
@@ -137,10 +147,9 @@ class Call:
     head: str = ""
     renewed: float = 0
     # For the answer
-    record: Record | None = None
     answered: tuple[str, str] | None = None
-    arrived: float = 0
-    trace: Trace = UNTRACED
+    trace_id: str = ""
+    trace: Trace | None = None  # if it is sampled
     # The earlier call that this one is about, and, when this one takes its place, what it asked for.
     subject: str = ""
     resumed_in: str = ""  # the run that a resume was sent in

@@ -1,5 +1,6 @@
 """The gate: every check that needs no I/O."""
 
+import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from toolbus_schemas import events
+from toolbus_schemas.bus import Record
 from toolbus_schemas.envelope import open_envelope
 from toolbus_schemas.events import Outcome
 from toolbus_schemas.ids import MAX_DEADLINE_SECONDS, MAX_ID_CHARS, times_of
@@ -17,6 +19,7 @@ from .arguments import Arguments, InvalidArguments
 from .calls import Call, Caller
 from .context import Context, Surroundings
 from .outcomes import outcome_for
+from .seats import weight_of
 from .toolbox import ANY_JSON
 from .tools import Tool
 
@@ -24,6 +27,7 @@ log = logging.getLogger("toolbus")
 
 _CACHE_BYTES = 11_000_000  # some 12,000 envelopes of the usual size
 _MAX_SKEW_MS = 60_000
+_MAX_DEADLINE_MS = MAX_DEADLINE_SECONDS * 1000
 _MAX_RESOURCES = 64
 _KEY = (str, int, UUID)
 
@@ -68,40 +72,50 @@ class Gate:
             self._keys, self._cached_bytes = keys, 0
             self._callers.clear()
 
-    def admit(self, raw: bytes, now: float) -> Call:
-        """The call, with its refusal if it has one. Raises `Rejected` if nobody can be held to it."""
-        record = events.decode_call(raw)
-        envelope = record["envelope"]
+    def authenticate(self, record: Record, now: float) -> Call:
+        """The call, not checked yet. Raises `Rejected` if nobody can be held to it."""
+        raw = record.value or b""
+        clear = events.decode_call(raw)
+        envelope, call_id = clear["envelope"], clear["call_id"]
         digest = sha256(envelope).digest()
         caller = (self._callers.get(digest) or self._open(envelope, digest, now))[0]
-        (host_key, keep, key, step), arguments = events.open_call(raw, record, caller.key)
-        sent_at, deadline = times_of(record["call_id"])  # sealed, like every clear field
-        call = Call(
+        (host_key, keep, key, step), arguments = events.open_call(raw, clear, caller.key)
+        sent_at, deadline = times_of(call_id)  # sealed, like every clear field
+        return Call(
             caller,
-            record["call_id"],
-            record["run_id"],
-            record["tool"][:MAX_ID_CHARS],
-            record["reply_partition"],
+            call_id,
+            clear["run_id"],
+            clear["tool"][:MAX_ID_CHARS],
+            clear["reply_partition"],
             sent_at,
-            min(deadline, sent_at + MAX_DEADLINE_SECONDS * 1000),
+            min(deadline, sent_at + _MAX_DEADLINE_MS),
             step,
             key,
             host_key,
             keep,
             NO_TOOL,
+            arguments,
             envelope,
+            record,
+            weight_of(record),
         )
-        self.check(call, arguments, now)
-        return call
 
-    def check(self, call: Call, arguments: bytes, now: float) -> None:
+    def check(self, call: Call, now: float) -> None:
+        """Find the call's tool, read its arguments, and give it its refusal if it has one."""
+        tool = call.tool = self._tools.get(call.name, NO_TOOL)
+        reason = barred(call.caller, tool)
         # An expired or late write is still read, since its record may need its arguments.
-        call.refusal = self._read(call, arguments)
+        # So is a barred one: it may repeat a write that was made while it was allowed.
+        if reason is None or (tool.write and reason in ("missing_role", "not_in_session")):
+            call.refusal = self._read_arguments(call)
+        call.written = b""
         if now >= call.caller.exp:
             call.refusal = outcome_for("session_expired")
         elif call.sent_at > now * 1000 + _MAX_SKEW_MS:
             call.refusal = outcome_for("clock_skew")
             call.deadline = int(now * 1000) + _MAX_SKEW_MS
+        elif reason:
+            call.refusal = outcome_for(reason)
         elif not call.refusal and now * 1000 >= call.deadline:
             call.refusal = outcome_for("deadline")
 
@@ -114,26 +128,18 @@ class Gate:
         call.key, call.host_key = (request["key"], request["host_key"]) if request else (call.id, False)
         if request:
             call.run_id, call.step = request["run"], request["step"]
-        self.check(call, arguments.encode(), now)
+        call.written = arguments.encode()
+        self.check(call, now)
 
-    def _read(self, call: Call, arguments: bytes) -> Outcome | None:
-        tool = call.tool = self._tools.get(call.name, NO_TOOL)
-        reason = barred(call.caller, tool)
-        if reason is None:
-            return self._read_arguments(call, arguments)
-        if tool.write and reason in ("missing_role", "not_in_session"):
-            self._read_arguments(call, arguments)  # it may repeat a write that was made while it was allowed
-        return outcome_for(reason)
-
-    def _read_arguments(self, call: Call, arguments: bytes) -> Outcome | None:
+    def _read_arguments(self, call: Call) -> Outcome | None:
         tool = call.tool
         try:
-            call.canonical, call.args = tool.arguments.read(arguments)
+            call.canonical, call.args = tool.arguments.read(call.written)
             if tool.resource:
                 call.resources = _resources(tool.resource(Context(call, self._surroundings, 0), call.args))
         except InvalidArguments as error:
             return outcome_for("invalid_args", str(error))
-        except Exception:
+        except (Exception, SystemExit, asyncio.CancelledError):
             log.exception("A validator or the resource function of %s raised.", tool.name)
             return outcome_for("tool_code_failed")
         hasher = self._hasher.copy()
@@ -159,4 +165,6 @@ def _resources(given: Any) -> tuple[str, ...]:
         raise TypeError("A resource function must give a string, or a list of strings.")
     if len(keys) > _MAX_RESOURCES:
         raise InvalidArguments(f"One call may touch at most {_MAX_RESOURCES} things.")
-    return tuple(sorted(set(map(str, keys))))
+    names = tuple(sorted(set(map(str, keys))))
+    "".join(names).encode()  # half a surrogate pair could be neither locked nor audited
+    return names

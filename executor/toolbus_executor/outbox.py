@@ -3,26 +3,21 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from toolbus_schemas import topics
 from toolbus_schemas.audit import AUDIT_EVENT, AuditEvent, Chain
-from toolbus_schemas.bus import BusError, Publisher, Record
-from toolbus_schemas.events import DEAD_LETTER, EXCERPT_BYTES, DeadLetter
+from toolbus_schemas.bus import BusError, Headers, Publisher, Record
+from toolbus_schemas.events import DEAD_LETTER, EXCERPT_BYTES, DeadLetter, encode_result
 from toolbus_schemas.keys import KeyFile, Keys
+
+from .calls import Call
 
 log = logging.getLogger("toolbus")
 
 _BATCH_BYTES = 400_000
 
-
-@dataclass(slots=True)
-class _Batch:
-    events: list[bytes] = field(default_factory=list)
-    size: int = 0
-    records: list[Record] = field(default_factory=list)
-    # Each delivery, and the events whose results it carries.
-    deliveries: dict[asyncio.Future[bool], list[AuditEvent]] = field(default_factory=dict)
+# An audit event, the record that it finishes, and the delivery of what was sent in answer.
+_Entry = tuple[AuditEvent, Record | None, asyncio.Future[bool] | None]
 
 
 class Outbox:
@@ -40,28 +35,25 @@ class Outbox:
         self._chain = Chain(fleet)
         self._partition = int(self._chain.id, 16) % audit_partitions
         self._loop = asyncio.get_running_loop()
-        self._batch: _Batch | None = None
+        self._answers: list[tuple[Call, bytes, Headers, AuditEvent]] = []
+        self._entries: list[_Entry] = []
         self._confirming: set[asyncio.Task[None]] = set()
         # Set if the audit topic refuses events. Nothing may run without them.
         self.failure: BusError | None = None
 
-    def add(
-        self, event: AuditEvent, record: Record | None = None, result: asyncio.Future[bool] | None = None
-    ) -> None:
-        """Audit the event. The record is finished after that, and after its result's delivery."""
-        batch = self._batch
-        if batch is None:
-            batch = self._batch = _Batch()
+    def answer(self, call: Call, outcome: bytes, headers: Headers, event: AuditEvent) -> None:
+        """Send the result and audit the event, in one request with the others of this turn of the loop."""
+        if not (self._answers or self._entries):
             self._loop.call_soon(self._flush)
-        framed = AUDIT_EVENT.encode(event)
-        batch.events.append(framed)
-        batch.size += len(framed)
-        if record is not None:
-            batch.records.append(record)
-        if result is not None:
-            batch.deliveries.setdefault(result, []).append(event)
-        if batch.size > _BATCH_BYTES:
-            self._flush()
+        self._answers.append((call, outcome, headers, event))
+
+    def add(
+        self, event: AuditEvent, record: Record | None = None, delivery: asyncio.Future[bool] | None = None
+    ) -> None:
+        """Audit the event. The record is finished after that, and after the delivery."""
+        if not (self._answers or self._entries):
+            self._loop.call_soon(self._flush)
+        self._entries.append((event, record, delivery))
 
     def dead_letter(self, event: AuditEvent, record: Record) -> None:
         raw = record.value or b""
@@ -91,9 +83,22 @@ class Outbox:
             task.cancel()
 
     def _flush(self) -> None:
-        batch, self._batch = self._batch, None
-        if batch is not None:
-            task = self._loop.create_task(self._confirm(batch, self._sign(batch.events)))
+        answers, entries, self._answers, self._entries = self._answers, self._entries, [], []
+        for call, outcome, headers, event in answers:
+            caller, call_id = call.caller, call.id.encode()
+            sealed = encode_result(call.envelope, caller.key, call_id, outcome)
+            delivery = self._publisher.send(caller.topic, call.reply_partition, call_id, sealed, headers)
+            entries.append((event, call.record, delivery))
+            call.record = None
+        self._audit(entries)
+
+    def _audit(self, entries: list[_Entry]) -> None:
+        events = [AUDIT_EVENT.encode(event) for event, _, _ in entries]
+        # A hostile call can make its event large, and Kafka takes only so much in one record.
+        count = max(_BATCH_BYTES // max(map(len, events), default=1), 1)
+        for first in range(0, len(events), count):
+            audited = self._sign(events[first : first + count])
+            task = self._loop.create_task(self._confirm(entries[first : first + count], audited))
             self._confirming.add(task)
             task.add_done_callback(self._confirming.discard)
 
@@ -103,22 +108,24 @@ class Outbox:
             topics.audit(self._fleet), self._partition, self._chain.id.encode(), value
         )
 
-    async def _confirm(self, batch: _Batch, audited: asyncio.Future[bool]) -> None:
-        if not await asyncio.shield(audited):
+    async def _confirm(self, entries: list[_Entry], audited: asyncio.Future[bool]) -> None:
+        if not await _delivered(audited):
             self.failure = BusError(
                 f"Kafka refuses audit events: check {topics.audit(self._fleet)} and its ACLs."
             )
             return
-        lost = [
-            event
-            for delivery, events in batch.deliveries.items()
-            if not (delivery.result() if delivery.done() else await asyncio.shield(delivery))
-            for event in events
-        ]
-        if not lost:
-            for record in batch.records:
+        deliveries = {delivery for _, _, delivery in entries if delivery}
+        failed = {delivery for delivery in deliveries if not await _delivered(delivery)}
+        lost: list[_Entry] = []
+        for event, record, delivery in entries:
+            if delivery in failed:
+                lost.append((event | {"decision": "undelivered"}, record, None))
+            elif record:
                 self._finish(record)
-            return
-        log.warning("%d answers cannot be delivered: their topic is missing or forbidden.", len(lost))
-        again = [AUDIT_EVENT.encode(event | {"decision": "undelivered"}) for event in lost]
-        await self._confirm(_Batch(records=batch.records), self._sign(again))
+        if lost:
+            log.warning("%d answers cannot be delivered: their topic is missing or forbidden.", len(lost))
+            self._audit(lost)
+
+
+async def _delivered(delivery: asyncio.Future[bool]) -> bool:
+    return delivery.result() if delivery.done() else await asyncio.shield(delivery)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from toolbus_schemas.bus import Publisher, Record
 from toolbus_schemas.catalog import Builtin
-from toolbus_schemas.events import Outcome, encode_result
+from toolbus_schemas.events import Outcome
 from toolbus_schemas.framing import Rejected
 
 from .approvals import approval_request
@@ -29,9 +29,9 @@ from .outcomes import outcome_for
 from .policy import HOOK_SECONDS, Policy
 from .recall import Recall
 from .runner import Execution, Runner
-from .seats import Seats, Threads, weight_of
+from .seats import Seats, Threads
 from .toolbox import Toolbox
-from .tracing import Trace
+from .tracing import join_trace
 from .waits import Leaving, Waits
 
 log = logging.getLogger("toolbus")
@@ -53,33 +53,56 @@ class Pipeline:
     hints: Hints
     observer: Observer
     group: str
-    spawn: Callable[[Coroutine[Any, Any, None]], None]
     waits: Waits = field(default_factory=Waits)
     running: dict[str, Execution] = field(default_factory=dict)  # by owner token
+    serving: dict[Call, asyncio.Task[None]] = field(default_factory=dict)
+    errands: set[asyncio.Task[None]] = field(default_factory=set)  # hooks and answers beside a call's task
 
     def __post_init__(self) -> None:
-        self.clock = self.surroundings.clock
+        self.clock, self._loop = self.surroundings.clock, asyncio.get_running_loop()
         self._runner = Runner(
-            self.surroundings, self.judge, self.threads, lambda *late: self.spawn(self._answer_overdue(*late))
+            self.surroundings,
+            self.judge,
+            self.threads,
+            lambda *late: self._spawn(self._answer_overdue(*late)),
         )
 
-    async def serve(self, record: Record) -> None:
-        """Runs as a task of its own for each record."""
-        arrived, raw = time.perf_counter(), record.value or b""
+    def take(self, records: Sequence[Record]) -> None:
+        """Pass records through the gate, and give each call a task.
+
+        A step is done for all of them before the next begins, which keeps its code in the CPU's caches.
+        """
+        now = self.clock()
+        calls = [call for record in records if (call := self._authenticate(record, now))]
+        for call in calls:
+            call.context.run(join_trace, call, self.group)
+        for call in calls:
+            call.context.run(self.gate.check, call, now)
+        for call in calls:
+            call.owner = self.ledger.new_owner()
+            self.serving[call] = self._loop.create_task(self._serve(call), context=call.context)
+
+    def _authenticate(self, record: Record, now: float) -> Call | None:
         try:
-            call = self.gate.admit(raw, self.clock())
+            return self.gate.authenticate(record, now)
         except Rejected as rejected:
-            self.reject(record, rejected.reason)
-            return
-        call.record, call.arrived, call.owner = record, arrived, self.ledger.new_owner()
-        call.trace = Trace.start(record, call.id, self.group)
+            reason = rejected.reason
+        except (
+            Exception
+        ):  # one record must not stop the executor, which would meet it again at its next start
+            log.exception("The executor failed to read a record.")
+            reason = "malformed"
+        self.outbox.dead_letter(rejection_event(record, reason, now), record)
+        self.hints.send(record.value or b"", reason)
+        self.observer.rejected(reason)
+        return None
+
+    async def _serve(self, call: Call) -> None:
         try:
             if call.name == Builtin.RESUME and call.hash and await self._resume(call):
                 return
             if not call.refusal:
-                call.seat = self.seats.take(
-                    call.caller.tenant, call.caller.kind, call.tool, weight_of(len(raw))
-                )
+                call.seat = self.seats.take(call.caller.tenant, call.caller.kind, call.tool, call.weight)
                 if call.seat is None or call.seat.queued:
                     await self._await_turn(call)
             if call.tool.authorize and not call.refusal:
@@ -100,13 +123,9 @@ class Pipeline:
             log.exception("The executor failed on a call to %s.", call.tool.name)
             self._answer(call, outcome_for("error" if call.tool.effect == "read" else "write_error"))
         finally:
+            del self.serving[call]
             if call.seat:
                 call.seat.release()
-
-    def reject(self, record: Record, reason: str) -> None:
-        self.outbox.dead_letter(rejection_event(record, reason, self.clock()), record)
-        self.hints.send(record.value or b"", reason)
-        self.observer.rejected(reason)
 
     async def _see_through(self, call: Call) -> None:
         """Do as the ledger says, until the call has an answer."""
@@ -208,7 +227,7 @@ class Pipeline:
         if seen.id != call.record_id:
             call.subject = call.subject or seen.id.partition(".")[0]
         elif seen.state == "pending" and call.terms and self.toolbox.on_approval:
-            self.spawn(self._notify(self.toolbox.on_approval, seen))
+            self._spawn(self._notify(self.toolbox.on_approval, seen))
         self._answer(call, outcome)
 
     async def _notify(self, hook: Callable[..., Any], seen: Seen) -> None:
@@ -239,14 +258,15 @@ class Pipeline:
         if call.answered == (outcome.code, outcome.effect):
             return
         call.answered = (outcome.code, outcome.effect)
-        caller, partition = call.caller, call.reply_partition
-        sealed = encode_result(call.envelope, caller.key, call.id.encode(), encoded or outcome.encode())
-        headers = call.trace.answer(caller.topic, partition, call.id, outcome)
-        delivery = self.publisher.send(caller.topic, partition, call.id.encode(), sealed, headers)
         event = call_event(call, outcome, self.clock(), self.surroundings.secrets.redactor)
-        record, call.record = call.record, None
-        self.outbox.add(event, record, delivery)
+        headers = call.trace.answer(call, outcome) if call.trace else ()
+        self.outbox.answer(call, encoded or outcome.encode(), headers, event)
         self.observer.answered(call.tool.name, outcome.code, event["duration_us"] / 1e6)
+
+    def _spawn(self, errand: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(errand)
+        self.errands.add(task)
+        task.add_done_callback(self.errands.discard)
 
     def _left(self, call: Call) -> float:
         return call.deadline / 1000 - self.clock()

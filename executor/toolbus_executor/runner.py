@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from toolbus_schemas.codes import Code
@@ -18,6 +19,7 @@ from .context import Context, Surroundings
 from .judging import Judge
 from .outcomes import outcome_for
 from .seats import Threads
+from .tracing import Trace
 
 _GRACE_SECONDS = 0.2  # for an interrupted handler to unwind
 
@@ -48,7 +50,7 @@ class Execution:
         """`doubt` is the outcome of an earlier attempt that may have happened."""
         if self._time_left() <= 0:
             return doubt or outcome_for("deadline")
-        attempt = self._attempt if self.call.trace.span is None else self._traced_attempt
+        attempt = partial(self._traced_attempt, self.call.trace) if self.call.trace else self._attempt
         outcome = await attempt()
         if outcome.code != Code.OK and self._may_retry(outcome):
             doubt = outcome if self.call.tool.write else None
@@ -76,8 +78,8 @@ class Execution:
             return tool.idempotent and outcome.effect == "unknown"
         return tool.effect == "read" and outcome.code in (Code.TIMEOUT, Code.RETRYABLE)
 
-    async def _traced_attempt(self) -> Outcome:
-        with self.call.trace.executing(self.call.name, self.call.id) as span:
+    async def _traced_attempt(self, trace: Trace) -> Outcome:
+        with trace.executing(self.call) as span:
             outcome = await self._attempt()
             end_span(span, outcome.code, outcome.effect)
         return outcome

@@ -10,6 +10,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any
 
+from toolbus_schemas.bus import Record
 from toolbus_schemas.settings import ExecutorSettings
 
 from .tools import Tool
@@ -19,9 +20,9 @@ _THREADS_PER_LANE, _THREADS_PER_TENANT, _THREADS_PER_TOOL, _THREADS = 128, 192, 
 _UNIT_BYTES = 8192
 
 
-def weight_of(size: int) -> int:
-    """How many calls a record of this size counts as."""
-    return 1 + size // _UNIT_BYTES
+def weight_of(record: Record) -> int:
+    """How many calls the record counts as."""
+    return 1 + len(record.value or b"") // _UNIT_BYTES
 
 
 class _Gauge:
@@ -63,7 +64,8 @@ class Seat:
         lane = self.lane
         lane.tenant.used -= self.weight
         lane.tool.used -= self.weight
-        self.stand_aside()
+        if lane.running:
+            self.stand_aside()
 
     def stand_aside(self) -> None:
         """Give up the turn to run, as while waiting for a lock. A thread that is still running keeps it."""

@@ -6,7 +6,7 @@ import asyncio
 import inspect
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -75,7 +75,6 @@ class Worker:
             store,
         )
         self._secrets, self._observer, self._clock = secrets, observer or Observer(), clock
-        self._tasks: set[asyncio.Task[None]] = set()
         self._load = 0  # the weight of the records that are not finished
         self._serving = self._stopping = False
 
@@ -106,7 +105,7 @@ class Worker:
         await self._stack.aclose()
 
     async def serve(self) -> None:
-        pipeline, loop = self.pipeline, asyncio.get_running_loop()
+        pipeline = self.pipeline
         while not self._stopping:
             if pipeline.outbox.failure:
                 raise pipeline.outbox.failure
@@ -117,11 +116,9 @@ class Worker:
                 # Calls wait in Kafka rather than here, where they would use up their tenant's share.
                 await (self._group.fetch(0) if pipeline.ledger.failing() else asyncio.sleep(0.001))
                 continue
-            for record in await self._group.fetch(min(_SLICE, self._settings.max_calls - self._load)):
-                self._load += weight_of(len(record.value or b""))
-                task = loop.create_task(pipeline.serve(record))
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
+            records = await self._group.fetch(min(_SLICE, self._settings.max_calls - self._load))
+            self._load += sum(map(weight_of, records))
+            pipeline.take(records)
             await asyncio.sleep(0)
 
     def stop(self) -> None:
@@ -129,11 +126,11 @@ class Worker:
 
     def status(self) -> Status:
         if not self._serving:
-            return Status(False, False, len(self._tasks), 0, 0, 0)
+            return Status(False, False, len(self.pipeline.serving) if self._load else 0, 0, 0, 0)
         return Status(
             ready=not self._stopping and not self.pipeline.ledger.failing(),
             stuck=not self._stopping and self._group.stuck(),
-            in_flight=len(self._tasks),
+            in_flight=len(self.pipeline.serving),
             lag=self._group.lag(),
             unknown_outcomes=self._upkeep.unknown_outcomes,
             waiting_approvals=self._upkeep.waiting_approvals,
@@ -180,18 +177,15 @@ class Worker:
             hints=Hints(publisher, fleet),
             observer=self._observer,
             group=topics.executor_group(fleet),
-            spawn=self._spawn,
         )
         tools |= builtin_tools(self.pipeline)
         self._upkeep = Upkeep(self.pipeline, settings.kafka_session_seconds)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+    def _tasks(self) -> list[asyncio.Task[None]]:
+        return [task for task in (*self.pipeline.serving.values(), *self.pipeline.errands) if not task.done()]
 
     def _finish(self, record: Record) -> None:
-        self._load -= weight_of(len(record.value or b""))
+        self._load -= weight_of(record)
         self._group.finish(record)
 
     async def _drain(self) -> None:
@@ -210,12 +204,12 @@ class Worker:
         while limit is None and (left := self._longest_deadline()) > 0:
             await self._settle(left)
         await self._settle(2 * _FLUSH_SECONDS if limit is None else limit)
-        if self._tasks:
-            log.warning("Abandoning %d calls. Another executor takes them over.", len(self._tasks))
+        if tasks := self._tasks():
+            log.warning("Abandoning %d calls. Another executor takes them over.", len(tasks))
             self.pipeline.surroundings.closing = True
-            for task in self._tasks:
+            for task in tasks:
                 task.cancel()
-            await asyncio.wait(self._tasks, timeout=1)
+            await asyncio.wait(tasks, timeout=1)
 
     def _longest_deadline(self) -> float:
         deadlines = (execution.call.deadline / 1000 for execution in self.pipeline.running.values())
@@ -224,8 +218,8 @@ class Worker:
     async def _settle(self, seconds: float) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._tasks:
-                    await asyncio.wait(self._tasks)
+                while tasks := self._tasks():
+                    await asyncio.wait(tasks)
         with suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_SECONDS):
                 await self.pipeline.outbox.flushed()

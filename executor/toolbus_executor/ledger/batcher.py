@@ -5,7 +5,6 @@ import logging
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import orjson
@@ -24,13 +23,8 @@ class LedgerDown(Exception):
     """Redis did not answer in time. The operation may have happened all the same."""
 
 
-@dataclass(slots=True)
-class _Operation:
-    fields: dict[str, Any]
-    body: bytes
-    request: bytes
-    give_up: float
-    reply: asyncio.Future[Any]
+# Its fields, its body and request, when to give it up, and its reply.
+_Operation = tuple[dict[str, Any], bytes, bytes, float, asyncio.Future[Any]]
 
 
 class Batcher:
@@ -58,7 +52,7 @@ class Batcher:
         reply = self._loop.create_future()
         if not self.queue:
             self._wake.set()
-        self.queue.append(_Operation(fields, body, request, give_up, reply))
+        self.queue.append((fields, body, request, give_up, reply))
         return reply
 
     async def close(self) -> None:
@@ -74,32 +68,32 @@ class Batcher:
             while self.queue:
                 await self._send(*self._take())
 
-    def _take(self) -> tuple[list[_Operation], list[bytes]]:
+    def _take(self) -> tuple[list[_Operation], list[bytes], bool]:
+        """A batch, the script's arguments, and whether the primary has to be confirmed."""
         batch: list[_Operation] = []
-        arguments = [b""]
-        size = 0
-        while self.queue and len(batch) < _MAX_OPERATIONS and size < _MAX_BYTES:
-            operation = self.queue.popleft()
-            fields, body, request = operation.fields, operation.body, operation.request
+        arguments, size, confirm = [b""], 0, False
+        for _ in range(min(len(self.queue), _MAX_OPERATIONS)):
+            fields, body, request, _, _ = operation = self.queue.popleft()
             batch.append(operation)
+            if request or fields["op"] in _CONFIRMED:
+                confirm = True
             if body:
                 arguments.append(body)
-                fields["body"] = len(arguments)
+                fields["body"], size = len(arguments), size + len(body)
             if request:
                 arguments.append(request)
-                fields["request"] = len(arguments)
-            size += len(body) + len(request)
-        ops = [operation.fields for operation in batch]
+                fields["request"], size = len(arguments), size + len(request)
+            if size > _MAX_BYTES:
+                break
+        ops = [operation[0] for operation in batch]
         arguments[0] = orjson.dumps({"lease": self._lease, "warm": self._warm, "ops": ops})
-        return batch, arguments
+        return batch, arguments, confirm
 
-    async def _send(self, batch: list[_Operation], arguments: list[bytes]) -> None:
+    async def _send(self, batch: list[_Operation], arguments: list[bytes], confirm: bool) -> None:
         started = time.perf_counter()
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                replies = await self._store.run(
-                    self._prefix, arguments, any(op.request or op.fields["op"] in _CONFIRMED for op in batch)
-                )
+                replies = await self._store.run(self._prefix, arguments, confirm)
         except Exception as error:
             if not self.failing:
                 cause = str(error) or "no answer"
@@ -114,21 +108,23 @@ class Batcher:
             log.info("Redis is back.")
         self.failing, self._warm = False, True
         self._timed(time.perf_counter() - started)
-        for operation, reply in zip(batch, replies, strict=True):
-            if operation.reply.done():
+        for (fields, _, _, _, waiter), reply in zip(batch, replies, strict=True):
+            if waiter.done():
                 continue
             if type(reply) is list and reply and reply[0] == b"error":
-                log.error("The ledger failed to %s: %s", operation.fields["op"], reply[1].decode())
-                operation.reply.set_exception(LedgerDown())
+                log.error("The ledger failed to %s: %s", fields["op"], reply[1].decode())
+                waiter.set_exception(LedgerDown())
             else:
-                operation.reply.set_result(reply)
+                waiter.set_result(reply)
 
     def _requeue(self, batch: list[_Operation]) -> None:
-        now = self._clock()
-        waiting = [operation for operation in (*batch, *self.queue) if not operation.reply.done()]
+        now, waiting = self._clock(), [*batch, *self.queue]
         self.queue.clear()
         for operation in waiting:
-            if now >= operation.give_up:
-                operation.reply.set_exception(LedgerDown())
+            *_, give_up, waiter = operation
+            if waiter.done():
+                continue
+            if now >= give_up:
+                waiter.set_exception(LedgerDown())
             else:
                 self.queue.append(operation)
