@@ -51,23 +51,35 @@ def _itself(value: T) -> T:
 _shared: Callable[[T], T] = lru_cache(1024)(_itself)
 
 
+@lru_cache(4096)
+def _grant(
+    tenant: str,
+    service: str,
+    untrusted: bool,
+    rounds: int | None,
+    calls: int | None,
+    session_calls: int | None,
+) -> str:
+    """What the ledger's script needs of an envelope and many envelopes share, as JSON."""
+    grant: dict[str, Any] = {
+        "tenant": _hash_of(tenant),
+        "service": service,
+        "rounds": DEFAULT_ROUNDS if rounds is None else rounds,
+        "calls": DEFAULT_CALLS if calls is None else calls,
+    }
+    if session_calls is not None:
+        grant["session_calls"] = session_calls
+    if untrusted:
+        grant["untrusted"] = True
+    return orjson.dumps(grant).decode()
+
+
 class Caller:
     """An opened envelope, with all that its calls would otherwise work out again. Thousands are cached."""
 
     __slots__ = (
-        *(
-            "exp",
-            "ext",
-            "issuer",
-            "key",
-            "kind",
-            "roles",
-            "scope",
-            "service",
-            "session",
-            "spread",
-        ),
-        *("tenant", "tools", "topic", "user", "who"),
+        *("exp", "ext", "grant", "issuer", "key", "kind", "roles", "scope"),
+        *("service", "session", "spread", "tenant", "tools", "topic", "user", "user_hash"),
     )
 
     def __init__(self, key: bytes, claims: Claims) -> None:
@@ -79,20 +91,9 @@ class Caller:
         self.spread = spread_of(claims.tenant)
         # An operator revokes a session by the first part, without knowing its issuer.
         self.scope = short_hash(claims.tenant, claims.sid) + _hash_of(claims.iss)[:8]
-        who: dict[str, Any] = {
-            "scope": self.scope,
-            "tenant": _hash_of(claims.tenant),
-            "user": short_hash(claims.tenant, claims.sub),
-            "service": claims.service,
-            "rounds": DEFAULT_ROUNDS if claims.max_rounds is None else claims.max_rounds,
-            "calls": DEFAULT_CALLS if claims.max_calls is None else claims.max_calls,
-        }
-        if claims.max_session_calls is not None:
-            who["session_calls"] = claims.max_session_calls
-        if claims.untrusted:
-            who["untrusted"] = True
-        # Copied, since orjson's own buffer is a kilobyte or more whatever it holds.
-        self.who = orjson.Fragment(bytes(memoryview(orjson.dumps(who))))
+        self.user_hash = short_hash(claims.tenant, claims.sub)
+        budgets = (claims.max_rounds, claims.max_calls, claims.max_session_calls)
+        self.grant = _grant(claims.tenant, claims.service, claims.untrusted, *budgets)
 
     def record_id(self, call_id: str) -> str:
         return f"{call_id}.{self.scope}"
@@ -144,7 +145,7 @@ class Call:
     marks: str | None = None  # the state of its locks when the approval policy was asked
     # From the ledger
     owner: str = ""
-    head: str = ""
+    head: bytes = b""
     renewed: float = 0
     # For the answer
     answered: tuple[str, str] | None = None

@@ -182,7 +182,7 @@ class Pipeline:
             call.refusal.retry_after = 1000
 
     async def _execute(self, call: Call, verdict: Verdict) -> Verdict:
-        call.head = verdict.detail
+        call.head = verdict.head
         if call.terms and not call.subject:
             call.subject = call.approval()[0].partition(".")[0]  # it has joined an approved request
         execution = self.running[call.owner] = Execution(self._runner, call)

@@ -97,8 +97,8 @@ class Tool:
         self.threaded = any(callable(part) and not is_async(part) for part in code)
 
     @cached_property
-    def rules(self) -> orjson.Fragment:
-        """What the ledger's script needs to know of the tool. Lua takes a missing key as false."""
+    def rules(self) -> str:
+        """What the ledger's script needs to know of the tool, as JSON. Lua takes a missing key as false."""
         rules = {
             "name": self.name,
             "write": self.write,
@@ -111,7 +111,7 @@ class Tool:
             "trusting": self.allow_untrusted,
             "rates": [r.rule(self.name) for r in self.rate] + [r.rule("*") for r in self.fleet_rate],
         }
-        return orjson.Fragment(orjson.dumps({key: value for key, value in rules.items() if value}))
+        return orjson.dumps({key: value for key, value in rules.items() if value}).decode()
 
     @cached_property
     def listing(self) -> bytes:

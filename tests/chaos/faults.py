@@ -181,7 +181,7 @@ def redis_primary_lost(stack, random):
 def redis_replies_dropped(stack, random):
     for _ in range(10):
         before = stack.proxy.dropped
-        stack.proxy.drop_next_reply(random.choice([b'"op":"claim"', b'"op":"finish"', b'"locks"']))
+        stack.proxy.drop_next_reply(random.choice([b'"claim",', b'"finish",', b'"locks"']))
         wait_for(lambda before=before: stack.proxy.dropped > before, "a reply to be dropped", 180)
 
 

@@ -88,7 +88,7 @@ class Script:
             asking.marks = verdict.marks
             verdict = Verdict.read(self._wait(self._ledger.claim(asking)))
         if verdict.kind in ("run", "rerun", "recover"):
-            call.head = verdict.detail
+            call.head = verdict.head
         return _said(verdict)
 
     def renew(self, write, owner):

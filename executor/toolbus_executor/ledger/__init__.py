@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable
+from functools import cache
 from itertools import count
 from typing import Any
 
@@ -15,14 +16,15 @@ from toolbus_schemas.events import Outcome
 from toolbus_schemas.ids import times_of
 
 from ..calls import Call
-from .batcher import Batcher, LedgerDown
+from .batcher import READ_RETENTION_MS, Batcher, LedgerDown
 from .replies import Seen, Verdict, packed
 from .store import Store
 
 __all__ = ["Batcher", "Ledger", "LedgerDown", "Seen", "Verdict", "begin_epoch"]
 
 VERSION = 1  # of the keys and of what they hold
-_READ_RETENTION_MS = 60_000  # after the deadline, past which a second delivery runs nothing anyway
+# Like the start of a write, these must not be answered by a primary that has been deposed.
+_CONFIRMED = {"tick", "ask_after", "look", "decide", "settle", "switch"}
 # Answers that say nothing about the data, and so are not cached.
 _PASSING = {Code.TIMEOUT, Code.RETRYABLE, Code.TOOL_FAILED, Code.CANCELLED, Code.RATE_LIMITED}
 # Refusals of what the model wrote. They count against its budget.
@@ -58,65 +60,75 @@ class Ledger:
         self, shard: Batcher, op: str, body: bytes = b"", patience: float = 25, **fields: Any
     ) -> asyncio.Future[Any]:
         """One of the operations in builtins.lua or upkeep.lua, tried for `patience` seconds."""
-        return shard.submit({"op": op, **fields}, self._clock() + patience, body)
+        return shard.submit((op, 1, fields), (body,), self._clock() + patience, op in _CONFIRMED)
 
     def claim(self, call: Call) -> asyncio.Future[Any]:
-        op: dict[str, Any] = {
-            "op": "claim",
-            "call": call.id,
-            "owner": call.owner,
-            "who": call.caller.who,
-            "tool": call.tool.rules,
-            "run": call.resumed_in or call.run_id,
-            "deadline": call.deadline,
-        }
-        body = request = b""
-        if call.hash:
-            op["hash"] = call.hash
-        if call.step and not call.resumed_in:
-            op["step"] = call.step
-        if call.refusal:
-            op["refused"], op["counted"] = True, call.refusal.code in _MISTAKES
-            body = call.refusal.encode()
-        if call.tool.write:
-            op |= call.write_fields()
-            request = call.request()
+        caller, tool, refusal = call.caller, call.tool, call.refusal
+        named: dict[str, Any] = {}
+        strings: tuple[bytes, ...] = ()
+        retain = ""
+        if refusal:
+            named, strings = {"refused": True, "counted": refusal.code in _MISTAKES}, (refusal.encode(),)
+        if tool.write:
+            named |= call.write_fields()
+            strings = (strings[0] if refusal else b"", call.request())
         elif not call.keep:
-            op["retain"] = max(_READ_RETENTION_MS, int(call.tool.cache * 1000))
+            retain = _read_retention(tool.cache)
+        row = (
+            "claim",
+            len(strings),
+            named or False,
+            call.id,
+            call.owner,
+            caller.scope,
+            caller.user_hash,
+            caller.grant,
+            tool.rules,
+            call.resumed_in or call.run_id,
+            str(call.deadline),
+            call.hash or False,
+            (not call.resumed_in and call.step) or False,
+            retain or False,
+        )
         # A refused read needs no record to be true, so it does not wait for Redis.
-        give_up = 0 if call.refusal and not call.tool.write else call.deadline / 1000
-        return self.shard(call.caller.spread).submit(op, give_up, body, request)
+        give_up = 0 if refusal and not tool.write else call.deadline / 1000
+        return self.shard(caller.spread).submit(row, strings, give_up, tool.write)
 
     def finish(
         self, call: Call, outcome: Outcome, encoded: bytes, overdue: bool = False, patient: bool = False
     ) -> asyncio.Future[Any]:
-        op: dict[str, Any] = {
-            "op": "finish",
-            "id": call.record_id,
-            "owner": call.owner,
-            "effect": outcome.effect,
-        }
-        if call.tool.cache and outcome.code not in _PASSING:
-            op["firm"] = True
-        if call.tool.authorize:
+        tool, unknown = call.tool, outcome.effect == "unknown"
+        named: dict[str, Any] = {}
+        if tool.cache and outcome.code not in _PASSING:
+            named["firm"] = True
+        if tool.authorize:
             # Whoever asks after this call later has to pass the same hook.
-            op["args"] = call.canonical.decode()
+            named["args"] = call.canonical.decode()
         if overdue:
-            op["overdue"] = True
-        if outcome.effect == "unknown":
-            op["reason"] = outcome.reason
-        request = self._restorable(call, op, with_request=outcome.effect == "unknown")
+            named["overdue"] = True
+        if unknown:
+            named["reason"] = outcome.reason
+        strings: tuple[bytes, ...] = (packed(encoded),)
+        if call.head:  # with what puts a write's record back if Redis has lost it
+            strings += (call.request() if unknown else b"", call.head)
+        row = ("finish", len(strings), named or False, call.record_id, call.owner, tool.name, outcome.effect)
         give_up = math.inf if patient else call.deadline / 1000
-        return self.shard(call.caller.spread).submit(op, give_up, packed(encoded), request)
+        return self.shard(call.caller.spread).submit(row, strings, give_up, unknown and tool.write)
 
     def renew(self, call: Call) -> asyncio.Future[Any]:
-        op = {"op": "renew", "id": call.record_id, "owner": call.owner}
-        request = self._restorable(call, op, with_request=True)
-        return self.shard(call.caller.spread).submit(op, 0, b"", request)
+        named = {"id": call.record_id, "owner": call.owner, "tool": call.tool.name}
+        strings = (call.request(), call.head) if call.head else ()
+        return self.shard(call.caller.spread).submit(
+            ("renew", len(strings), named), strings, 0, bool(strings)
+        )
 
     async def look(self, asker: Call, record_id: str, follow: bool = True) -> Seen:
-        op = {"op": "look", "id": record_id, "follow": follow, "who": asker.caller.who}
-        return Seen.read(await self.shard(asker.caller.spread).submit(op, asker.deadline / 1000))
+        caller = asker.caller
+        fields: dict[str, Any] = {"follow": follow, "scope": caller.scope, "user": caller.user_hash}
+        patience = asker.deadline / 1000 - self._clock()
+        return Seen.read(
+            await self.ask(self.shard(caller.spread), "look", b"", patience, id=record_id, **fields)
+        )
 
     async def ask_after(self, asker: Call, call_id: str, cancel: bool) -> Verdict:
         sent, deadline = times_of(call_id)
@@ -150,14 +162,10 @@ class Ledger:
         for shard in self.shards:
             await shard.close()
 
-    @staticmethod
-    def _restorable(call: Call, op: dict[str, Any], with_request: bool) -> bytes:
-        """Add what puts the record back if Redis has lost it."""
-        if not call.head:
-            op["tool"], op["retain"] = call.tool.name, _READ_RETENTION_MS
-            return b""
-        op["head"] = call.head
-        return call.request() if with_request else b""
+
+@cache
+def _read_retention(cache_seconds: float) -> str:
+    return str(max(READ_RETENTION_MS, int(cache_seconds * 1000)))
 
 
 async def begin_epoch(store: Store, fleet: str, lease: float, clock: Callable[[], float] = time.time) -> None:

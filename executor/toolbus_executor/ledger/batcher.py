@@ -15,16 +15,15 @@ log = logging.getLogger("toolbus")
 
 _MAX_OPERATIONS = 64  # so that the executor works on one batch while Redis works on the next
 _MAX_BYTES = 2_000_000
-# Like the start of a write, these must not be answered by a primary that has been deposed.
-_CONFIRMED = {"tick", "ask_after", "look", "decide", "settle", "switch"}
+READ_RETENTION_MS = 60_000  # after the deadline, past which a second delivery runs nothing anyway
 
 
 class LedgerDown(Exception):
     """Redis did not answer in time. The operation may have happened all the same."""
 
 
-# Its fields, its body and request, when to give it up, and its reply.
-_Operation = tuple[dict[str, Any], bytes, bytes, float, asyncio.Future[Any]]
+# What `submit` is given, and the reply.
+_Operation = tuple[tuple[Any, ...], tuple[bytes, ...], float, bool, asyncio.Future[Any]]
 
 
 class Batcher:
@@ -46,13 +45,16 @@ class Batcher:
         self._task = asyncio.create_task(self._send_all())
 
     def submit(
-        self, fields: dict[str, Any], give_up: float, body: bytes = b"", request: bytes = b""
+        self, row: tuple[Any, ...], strings: tuple[bytes, ...], give_up: float, confirm: bool
     ) -> asyncio.Future[Any]:
-        """The operation is tried at least once, and again until `give_up`: each is safe to repeat."""
+        """An operation, as main.lua reads it. With `confirm`, only the rightful primary may answer.
+
+        It is tried at least once, and again until `give_up`: each is safe to repeat.
+        """
         reply = self._loop.create_future()
         if not self.queue:
             self._wake.set()
-        self.queue.append((fields, body, request, give_up, reply))
+        self.queue.append((row, strings, give_up, confirm, reply))
         return reply
 
     async def close(self) -> None:
@@ -71,22 +73,20 @@ class Batcher:
     def _take(self) -> tuple[list[_Operation], list[bytes], bool]:
         """A batch, the script's arguments, and whether the primary has to be confirmed."""
         batch: list[_Operation] = []
+        rows: list[Any] = []
         arguments, size, confirm = [b""], 0, False
         for _ in range(min(len(self.queue), _MAX_OPERATIONS)):
-            fields, body, request, _, _ = operation = self.queue.popleft()
+            operation = self.queue.popleft()
             batch.append(operation)
-            if request or fields["op"] in _CONFIRMED:
-                confirm = True
-            if body:
-                arguments.append(body)
-                fields["body"], size = len(arguments), size + len(body)
-            if request:
-                arguments.append(request)
-                fields["request"], size = len(arguments), size + len(request)
+            rows += operation[0]
+            confirm |= operation[3]
+            for string in operation[1]:
+                arguments.append(string)
+                size += len(string)
             if size > _MAX_BYTES:
                 break
-        ops = [operation[0] for operation in batch]
-        arguments[0] = orjson.dumps({"lease": self._lease, "warm": self._warm, "ops": ops})
+        terms = {"lease": self._lease, "warm": self._warm, "read_retention": READ_RETENTION_MS}
+        arguments[0] = orjson.dumps(terms | {"rows": rows})
         return batch, arguments, confirm
 
     async def _send(self, batch: list[_Operation], arguments: list[bytes], confirm: bool) -> None:
@@ -108,11 +108,11 @@ class Batcher:
             log.info("Redis is back.")
         self.failing, self._warm = False, True
         self._timed(time.perf_counter() - started)
-        for (fields, _, _, _, waiter), reply in zip(batch, replies, strict=True):
+        for (row, _, _, _, waiter), reply in zip(batch, replies, strict=True):
             if waiter.done():
                 continue
             if type(reply) is list and reply and reply[0] == b"error":
-                log.error("The ledger failed to %s: %s", fields["op"], reply[1].decode())
+                log.error("The ledger failed to %s: %s", row[0], reply[1].decode())
                 waiter.set_exception(LedgerDown())
             else:
                 waiter.set_result(reply)
@@ -121,7 +121,7 @@ class Batcher:
         now, waiting = self._clock(), [*batch, *self.queue]
         self.queue.clear()
         for operation in waiting:
-            *_, give_up, waiter = operation
+            _, _, give_up, _, waiter = operation
             if waiter.done():
                 continue
             if now >= give_up:

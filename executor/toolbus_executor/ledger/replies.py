@@ -80,6 +80,7 @@ class Verdict:
     detail: str = ""
     marks: str = ""
     seen: Seen | None = None
+    head: bytes = b""  # of a write that this executor now owns
 
     @staticmethod
     def read(reply: Any) -> Verdict:
@@ -87,6 +88,8 @@ class Verdict:
             return _PLAIN[reply]
         if reply[0] == b"seen":
             return Verdict("seen", seen=Seen.read(reply))
+        if reply[0] in (b"run", b"rerun", b"recover"):
+            return Verdict(reply[0].decode(), "", "", None, reply[1])
         kind, detail, marks = (*reply, b"", b"")[:3]
         return Verdict(kind.decode(), detail.decode(), marks.decode())
 

@@ -5,17 +5,18 @@
 --   { 'wait', on }      ask again later
 --   { 'ask', ... }      ask again with the approval policy's answer
 --   { 'seen', ... }     the record that answers it
--- `body` is the gate's refusal if op.refused, and `request` describes a write.
+-- `refusal` is the executor's own, if op.refused, and `request` describes a write.
 
-local function late(op) return now > op.deadline end
+local function late(op) return now - op.deadline > 0 end
 
 local function lease(record, op, transition)
-  record.head.owner, record.head.lease = op.owner, now + LEASE
-  move(record, transition)
+  record.head.owner, record.head.lease = op.owner, lease_ends
+  return move(record, transition)
 end
 
-local function proceed(record, verdict)
-  return record.head.write and { verdict, record.encoded } or verdict
+local function proceed(record, op, transition, verdict)
+  local stored = lease(record, op, transition)
+  return record.head.write and { verdict, stored } or verdict
 end
 
 -- For the ledger's own reason `why`, or else with the executor's refusal.
@@ -26,12 +27,12 @@ local function refused(record, why, refusal)
 end
 
 -- The same call id again.
-local function claim_again(record, op, body)
+local function claim_again(record, op, refusal)
   local head = record.head
   if head.hash and op.hash and head.hash ~= op.hash then return { 'conflict', head.write and 'write' or '' } end
   if head.why and not head.tool then
     -- It was barred before it got here.
-    remember_refusal(op, open_run(op.who.scope .. ':' .. op.run), lifetime(head))
+    remember_refusal(op, open_run(op.scope .. ':' .. op.run), lifetime(head))
   end
   if head.state ~= 'running' then
     local answer, replay = follow(record)
@@ -41,30 +42,27 @@ local function claim_again(record, op, body)
 
   local mine = head.owner == op.owner
   if not mine and held(head) then return { 'wait', record.id } end
-  local why = switched_off(op) or head.cancel and 'cancelled' or late(op) and 'deadline'
+  local why = revoked(op) or disabled(op) or head.cancel and 'cancelled' or late(op) and 'deadline'
   head.tried = head.tried or not mine or nil
   if not (head.write and head.tried) then
     if why or op.refused then
       release(record)
       note_no_effect(head, record.id)
-      return refused(record, why, body)
+      return refused(record, why, refusal)
     end
   elseif why or op.refused or not op.tool.idempotent then
-    lease(record, op, 'lease')
-    return proceed(record, 'recover')
+    return proceed(record, op, 'lease', 'recover')
   end
   local busy = blocked(head.locks, record.id)
   if busy then return { 'wait', busy } end
   lock(record)
-  lease(record, op, 'lease')
-  return proceed(record, head.write and head.tried and 'rerun' or 'run')
+  return proceed(record, op, 'lease', head.write and head.tried and 'rerun' or 'run')
 end
 
-local function claim_builtin(record, op, body)
+local function claim_builtin(record, op, refusal)
   local why = revoked(op) or not op.refused and late(op) and 'deadline'
-  if why or op.refused then return refused(record, why, body) end
-  lease(record, op, 'start')
-  return 'run'
+  if why or op.refused then return refused(record, why, refusal) end
+  return proceed(record, op, 'start', 'run')
 end
 
 local function answer_by_twin(record, op, run, twin, replay, counted)
@@ -99,55 +97,27 @@ local function delay_of_write(record, op, approved)
   end
 end
 
-function ops.claim(op, body, request)
-  local record = load(id_of(op, op.call))
-  if record.head.state ~= 'absent' then return claim_again(record, op, body) end
+local function turn_down(record, op, run, counted, why, refusal)
+  if counted then spend_budget(op, run) end
+  remember_refusal(op, run, lifetime(record.head))
+  return refused(record, why, refusal)
+end
+
+-- The call goes ahead, in a round of its run. A resume was counted when it was asked for.
+local function take_place(op, run, counted, approved)
+  if counted then spend_budget(op, run) elseif approved then place_resumed(run, approved) end
+end
+
+-- A call that nothing earlier answers. `approved` is the request that it would use up.
+local function claim_fresh(record, op, run, counted, approved, request)
   local tool, head = op.tool, record.head
-  head.tool, head.hash, head.deadline, head.retain = tool.name, op.hash, op.deadline, op.retain
-  if op.who.untrusted then mark_untrusted(op) end
-  if tool.builtin then return claim_builtin(record, op, body) end
-
-  -- Which earlier call is this one a repeat of?
-  local run = open_run(op.who.scope .. ':' .. op.run, op.step)
-  local twin, replay = twin_of(op, run)
-  if op.resumes and not twin then return { 'forgotten' } end
-  local recorded = twin and replay == 'stored'
-  local approved = twin and replay ~= 'conflict' and twin.head.state == 'approved' and twin or nil
-  if approved then twin, replay = op.hash and unsettled(op), 'repeat' end
-  -- These answer for the call whatever would refuse it now, since `none` would be a lie.
-  local outranks = twin and (replay == 'stored' or replay == 'repeat' and twin.head.state == 'unknown')
-
-  if tool.write and (forgotten(op) or approved and approved.head.decided < epoch().rolled_back) then
-    if not op.hash or too_old(op) then return { 'forgotten' } end
-    if replay == 'conflict' then op.host = nil end
-    if not (outranks and may_have_happened(twin)) then return orphan(record, op, run, request, approved) end
-  end
-
-  -- A model that loops on refused or repeated calls spends its budget too. A resumed checkpoint does not.
-  local counted = not recorded and (op.counted or not op.refused)
-  local function turn_down(why)
-    if counted then spend_budget(op, run) end
-    remember_refusal(op, run, lifetime(head))
-    return refused(record, why, body)
-  end
-
-  local why = not outranks and revoked(op) or counted and over_budget(op, run)
-  if why then
-    counted = false
-    return turn_down(why)
-  end
-  why = not outranks and (switched_off(op) or not op.refused and twin and replay == 'conflict' and 'key_conflict')
-  if why or op.refused and not outranks then return turn_down(why) end
-  if twin and not (replay == 'behind' and late(op)) then
-    return answer_by_twin(record, op, run, twin, replay, counted)
-  end
-  if late(op) then return turn_down('deadline') end
+  if late(op) then return turn_down(record, op, run, counted, 'deadline') end
 
   if tool.write then
     local delay = delay_of_write(record, op, approved)
     if delay then return delay end
     if op.terms and not (approved and approved.head.terms == op.terms) then
-      if counted then spend_budget(op, run) elseif approved then place_resumed(run, approved) end
+      take_place(op, run, counted, approved)
       ask_for_approval(record, op, run, request)
       use_approval(approved, record)
       return seen(record)
@@ -158,13 +128,12 @@ function ops.claim(op, body, request)
     local wait = rate_wait(op)
     if wait > 0 then
       head.retry_after = wait
-      return turn_down('rate')
+      return turn_down(record, op, run, counted, 'rate')
     end
     spend_rates(op)
   end
 
-  -- It runs.
-  if counted then spend_budget(op, run) elseif approved then place_resumed(run, approved) end
+  take_place(op, run, counted, approved)
   if tool.untrusted then mark_untrusted(op) end
   if tool.write then
     start_write(record, op, run, request, approved)
@@ -172,7 +141,47 @@ function ops.claim(op, body, request)
     remember_read(op, run)
   end
   if approved then head.approval, head.approver = approved.id, approved.head.approver end
-  lease(record, op, 'start')
+  local verdict = proceed(record, op, 'start', 'run')
   use_approval(approved, record)
-  return proceed(record, 'run')
+  return verdict
+end
+
+-- A call id that is new. It may be a repeat of an earlier call, its twin.
+local function claim_new(record, op, refusal, request)
+  local run = open_run(op.scope .. ':' .. op.run, op.step)
+  local twin, replay = twin_of(op, run)
+  if op.resumes and not twin then return { 'forgotten' } end
+  -- A model that loops on refused or repeated calls spends its budget too. A resumed checkpoint does not.
+  local counted = not (twin and replay == 'stored') and (op.counted or not op.refused)
+  -- An approved request answers nothing: it lets the write run.
+  local approved = twin and replay ~= 'conflict' and twin.head.state == 'approved' and twin or nil
+  if approved then twin, replay = op.hash and unsettled(op), 'repeat' end
+  -- These answer for the call whatever would refuse it now, since `none` would be a lie.
+  local outranks = twin and (replay == 'stored' or replay == 'repeat' and twin.head.state == 'unknown')
+
+  if op.tool.write and (forgotten(op) or approved and approved.head.decided < epoch().rolled_back) then
+    if not op.hash or too_old(op) then return { 'forgotten' } end
+    if replay == 'conflict' then op.host = nil end
+    if not (outranks and may_have_happened(twin)) then return orphan(record, op, run, request, approved) end
+  end
+
+  local why = not outranks and revoked(op) or counted and over_budget(op, run)
+  if why then return turn_down(record, op, run, false, why) end
+  if not outranks then
+    why = disabled(op) or not op.refused and twin and replay == 'conflict' and 'key_conflict'
+    if why or op.refused then return turn_down(record, op, run, counted, why, refusal) end
+  end
+  if twin and not (replay == 'behind' and late(op)) then
+    return answer_by_twin(record, op, run, twin, replay, counted)
+  end
+  return claim_fresh(record, op, run, counted, approved, request)
+end
+
+function ops.claim(op, refusal, request)
+  local record = load(id_of(op, op.call))
+  if record.head.state ~= 'absent' then return claim_again(record, op, refusal) end
+  record.head = { state = 'absent', tool = op.tool.name, hash = op.hash, deadline = op.deadline, retain = op.retain }
+  if op.grant.untrusted then mark_untrusted(op) end
+  if op.tool.builtin then return claim_builtin(record, op, refusal) end
+  return claim_new(record, op, refusal, request)
 end

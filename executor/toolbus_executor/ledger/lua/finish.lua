@@ -1,21 +1,21 @@
 -- What the owner of a running call does: renew its lease, and store its outcome. Both are safe to repeat.
 
--- The call's record. If Redis has forgotten it, the head that `claim` gave puts it back.
-local function owned(op, request)
+-- The call's record. If Redis has forgotten it, a write is put back from the head that `claim` gave.
+local function owned(op, request, claimed)
   local record = load(op.id)
   if record.head.state == 'absent' then
-    record.head = op.head and cjson.decode(op.head) or { deadline = now, retain = op.retain, tool = op.tool }
-    record.head.state, record.body = 'absent', request
+    record.head = claimed and cjson.decode(claimed) or { deadline = now, retain = batch.read_retention, tool = op.tool }
+    record.head.state, record.body = 'absent', request or ''
     lease(record, op, 'restore')
     restore_write(record)
-  elseif record.head.orphan and op.head then
-    record.head.orphan, record.head.locks, record.head.owner = nil, cjson.decode(op.head).locks, op.owner
+  elseif record.head.orphan and claimed then
+    record.head.orphan, record.head.locks, record.head.owner = nil, cjson.decode(claimed).locks, op.owner
   end
   return record
 end
 
-function ops.renew(op, _, request)
-  local record = owned(op, request)
+function ops.renew(op, request, claimed)
+  local record = owned(op, request, claimed)
   if record.head.owner ~= op.owner then return 'lost' end
   relock(record)
   lease(record, op, 'lease')
@@ -31,8 +31,8 @@ local function store_outcome(record, op, outcome)
 end
 
 -- With op.overdue the handler has not returned, so its lease and locks stay.
-function ops.finish(op, outcome, request)
-  local record = owned(op, request)
+function ops.finish(op, outcome, request, claimed)
+  local record = owned(op, request, claimed)
   local head = record.head
   local mine = head.owner == op.owner
   if mine and not op.overdue then release(record) end

@@ -6,23 +6,21 @@ local any_switch = call('EXISTS', SWITCHES) == 1
 
 local function revoked(op)
   if not any_switch then return nil end
-  local on = call('HMGET', SWITCHES, 'session:' .. string.sub(op.who.scope, 1, 20), 'user:' .. op.who.user)
+  local on = call('HMGET', SWITCHES, 'session:' .. string.sub(op.scope, 1, 20), 'user:' .. op.user)
   return on[1] and 'session_revoked' or on[2] and 'user_revoked' or nil
 end
 
-local function switched_off(op)
-  if not any_switch then return nil end
-  local why = revoked(op)
-  if why or op.tool.builtin then return why end
-  local on = call('HMGET', SWITCHES, 'tool:' .. op.tool.name, 'service:' .. op.who.service, 'writes:')
+local function disabled(op)
+  if not any_switch or op.tool.builtin then return nil end
+  local on = call('HMGET', SWITCHES, 'tool:' .. op.tool.name, 'service:' .. op.grant.service, 'writes:')
   return on[1] and 'tool_disabled' or on[2] and 'service_disabled' or on[3] and op.tool.write and 'writes_disabled'
     or nil
 end
 
-local function session_key(op) return PREFIX .. 'session:' .. op.who.scope end
+local function session_key(op) return PREFIX .. 'session:' .. op.scope end
 
 local function untrusted(op)
-  if op.untrusted == nil then op.untrusted = op.who.untrusted or call('HEXISTS', session_key(op), 'untrusted') == 1 end
+  if op.untrusted == nil then op.untrusted = op.grant.untrusted or call('HEXISTS', session_key(op), 'untrusted') == 1 end
   return op.untrusted
 end
 
@@ -36,7 +34,8 @@ local function run_key(name) return PREFIX .. 'run:' .. name end
 -- A run's hash holds its counters, each step's round number, and what repeats.lua remembers.
 local function open_run(name, step)
   local key = run_key(name)
-  local at = call('HMGET', key, 'calls', 'rounds', 'expires', 'step:' .. (step or ''))
+  local at = step and call('HMGET', key, 'calls', 'rounds', 'expires', 'step:' .. step)
+    or call('HMGET', key, 'calls', 'rounds', 'expires')
   local rounds = tonumber(at[2]) or 0
   return {
     name = name,
@@ -49,10 +48,10 @@ local function open_run(name, step)
 end
 
 local function over_budget(op, run)
-  local who = op.who
-  if run.round > run.rounds and run.round > who.rounds then return 'round_budget' end
-  if run.calls >= who.calls then return 'call_budget' end
-  if who.session_calls and (tonumber(call('HGET', session_key(op), 'calls')) or 0) >= who.session_calls then
+  local grant = op.grant
+  if run.round > run.rounds and run.round > grant.rounds then return 'round_budget' end
+  if run.calls >= grant.calls then return 'call_budget' end
+  if grant.session_calls and (tonumber(call('HGET', session_key(op), 'calls')) or 0) >= grant.session_calls then
     return 'session_budget'
   end
 end
@@ -74,7 +73,7 @@ local function spend_budget(op, run)
     call('HSET', run.key, 'calls', run.calls + 1, 'rounds', run.rounds)
   end
   keep_run(op, run, math.max(op.deadline - now, 0) + HOUR)
-  if op.who.session_calls then
+  if op.grant.session_calls then
     call('HINCRBY', session_key(op), 'calls', 1)
     call('PEXPIRE', session_key(op), SESSION_MEMORY)
   end
@@ -82,8 +81,8 @@ end
 
 -- A rate is the list of its latest starts, so it is exact over every window.
 local function rate_key(op, rate)
-  local who = op.who
-  local by = rate.by == 'user' and who.user or rate.by == 'service' and who.tenant .. who.service or who.tenant
+  local tenant = op.grant.tenant
+  local by = rate.by == 'user' and op.user or rate.by == 'service' and tenant .. op.grant.service or tenant
   return PREFIX .. 'rate:' .. rate.name .. ':' .. by
 end
 

@@ -36,10 +36,12 @@ local function record_key(id) return PREFIX .. 'call:' .. id end
 
 -- Stored as a JSON head, a newline, and a body: the outcome once there is one, else the request.
 local function load(id)
-  local stored = call('GET', record_key(id))
-  if not stored then return { id = id, head = { state = 'absent' }, body = '' } end
+  local key = record_key(id)
+  local stored = call('GET', key)
+  if not stored then return { id = id, key = key, head = { state = 'absent' }, body = '' } end
   local split = string.find(stored, '\n', 1, true)
-  return { id = id, head = cjson.decode(string.sub(stored, 1, split - 1)), body = string.sub(stored, split + 1) }
+  local head = cjson.decode(string.sub(stored, 1, split - 1))
+  return { id = id, key = key, head = head, body = string.sub(stored, split + 1) }
 end
 
 local function same_writes(user, hash) return PREFIX .. 'same:' .. user .. ':' .. hash end
@@ -81,6 +83,7 @@ local function lifetime(head)
   return math.max((head.expires or 0) - now, head.deadline - now, 0) + (head.retain or RETENTION)
 end
 
+-- Gives the head as it was stored.
 local function move(record, transition)
   local head = record.head
   local from = head.state
@@ -95,13 +98,13 @@ local function move(record, transition)
     -- It is kept for a day, so it keeps only what is read again.
     head.user, head.tenant, head.run, head.round, head.repeatable, head.tried = nil, nil, nil, nil, nil, nil
   end
-  record.encoded = cjson.encode(head)
-  local stored = record.encoded .. '\n' .. record.body
+  local encoded = cjson.encode(head)
   if to == 'unknown' then
-    call('SET', record_key(record.id), stored)
+    call('SET', record.key, encoded .. '\n' .. record.body)
   else
-    call('SET', record_key(record.id), stored, 'PX', lifetime(head))
+    call('SET', record.key, encoded .. '\n' .. record.body, 'PX', lifetime(head))
   end
+  return encoded
 end
 
 -- `why` is a word that the executor turns into a code and a message.
@@ -111,7 +114,7 @@ local function refuse(record, why)
 end
 
 local function held(head)
-  return head.lease ~= nil and (head.lease >= now or in_grace())
+  return head.lease ~= nil and (head.lease - now >= 0 or in_grace())
 end
 
 -- The record that holds a call's outcome, and whether it was reached as a replay.

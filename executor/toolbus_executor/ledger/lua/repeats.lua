@@ -1,11 +1,11 @@
 -- Whether an earlier call, a twin, already answers this one. The first rule that fits decides.
 
-local function id_of(op, call_id) return call_id .. '.' .. op.who.scope end
+local function id_of(op, call_id) return call_id .. '.' .. op.scope end
 local function host_key(op) return PREFIX .. 'host:' .. op.host end
 local function effects_key(run_name) return PREFIX .. 'effects:' .. run_name end
 local function request_key(op)
   local which = op.host or op.tool.repeatable and op.key .. ':' .. op.run or ''
-  return PREFIX .. 'asked:' .. op.who.scope .. ':' .. op.hash .. ':' .. which
+  return PREFIX .. 'asked:' .. op.scope .. ':' .. op.hash .. ':' .. which
 end
 
 local function existing(id)
@@ -37,7 +37,7 @@ end
 
 -- The same write of this user, unknown or still running, which is to say possibly about to be unknown.
 local function unsettled(op)
-  return existing(call('SRANDMEMBER', same_writes(op.who.user, op.hash)))
+  return existing(call('SRANDMEMBER', same_writes(op.user, op.hash)))
 end
 
 -- Gives the twin, and how its outcome is told: 'stored', 'repeat' or 'conflict'. 'behind' only waits for it.

@@ -13,6 +13,8 @@ local GRACE = math.floor(LEASE * 3 / 8) -- every live executor renews its leases
 
 local time = call('TIME')
 local now = tonumber(time[1]) * 1000 + math.floor(tonumber(time[2]) / 1000)
+-- cjson is slow to write a number, so a head keeps its deadline, lease and retention as text. Arithmetic reads it.
+local lease_ends = tostring(now + LEASE)
 
 -- The first command is a write on purpose: a full Redis then refuses the batch before it has changed anything.
 local last_batch = call('SET', PREFIX .. 'beat', now, 'PX', LONG, 'GET')

@@ -4,7 +4,7 @@ local function join(record, twin, replay)
   local head = record.head
   head.to, head.replay, head.expires = twin.id, replay, head.expires or twin.head.expires
   move(record, 'join')
-  if twin.head.state ~= 'unknown' then keep_for(record_key(twin.id), lifetime(head)) end
+  if twin.head.state ~= 'unknown' then keep_for(twin.key, lifetime(head)) end
 end
 
 -- An approval is good for one run of the write.
@@ -14,7 +14,7 @@ end
 
 local function describe_write(record, op, run, request)
   local head = record.head
-  head.write, head.user, head.tenant, head.repeatable = true, op.who.user, op.who.tenant, op.tool.repeatable
+  head.write, head.user, head.tenant, head.repeatable = true, op.user, op.grant.tenant, op.tool.repeatable
   head.run, head.round, record.body = run.name, run.round, request
   remember_write(op, run, lifetime(head))
 end
