@@ -38,7 +38,7 @@ from .upkeep import Upkeep
 log = logging.getLogger("toolbus")
 
 # Small slices keep calls from travelling as one convoy, with each end waiting for the other.
-_SLICE = 32
+_SLICE = 64
 _QUICK_DRAIN_SECONDS = 1
 _FLUSH_SECONDS = 5
 

@@ -13,7 +13,7 @@ from .store import FAILURES, TIMEOUT_SECONDS, Store
 
 log = logging.getLogger("toolbus")
 
-_MAX_OPERATIONS = 64  # so that the executor works on one batch while Redis works on the next
+_MAX_OPERATIONS = 128  # so that the executor works on one batch while Redis works on the next
 _MAX_BYTES = 2_000_000
 READ_RETENTION_MS = 60_000  # after the deadline, past which a second delivery runs nothing anyway
 
