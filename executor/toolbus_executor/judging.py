@@ -7,7 +7,7 @@ import orjson
 from pydantic import ValidationError
 
 from toolbus_schemas.bus import MAX_RECORD_BYTES
-from toolbus_schemas.codes import Code, Effect
+from toolbus_schemas.codes import Code
 from toolbus_schemas.events import Outcome
 from toolbus_schemas.text import visible
 
@@ -30,7 +30,6 @@ class Judge:
         self._errors, self._redactor = errors, redactor
 
     def returned(self, tool: Tool, value: object) -> Outcome:
-        effect: Effect = "none" if tool.effect == "read" else "applied"
         try:
             # The declared type is a projection: whatever else the value holds stays here.
             shaped = tool.returns.validator.validate_python(value, from_attributes=True, extra="ignore")
@@ -42,9 +41,11 @@ class Judge:
             outcome = outcome_for("bad_result")
         else:
             if len(data) <= tool.max_result_chars or _fits(data, tool.max_result_chars):
-                return Outcome(Code.OK, effect, value=data, untrusted=tool.untrusted)
-            outcome = outcome_for("too_large")
-        outcome.effect = effect
+                outcome = Outcome(Code.OK)
+                outcome.value, outcome.untrusted = data, tool.untrusted
+            else:
+                outcome = outcome_for("too_large")
+        outcome.effect = "none" if tool.effect == "read" else "applied"
         return outcome
 
     def raised(self, tool: Tool, error: BaseException, stopped: str) -> Outcome:

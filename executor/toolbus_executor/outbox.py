@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 
 from toolbus_schemas import topics
-from toolbus_schemas.audit import AUDIT_EVENT, AuditEvent, Chain
+from toolbus_schemas.audit import AuditEvent, Chain, encode_event
 from toolbus_schemas.bus import BusError, Headers, Publisher, Record
 from toolbus_schemas.events import DEAD_LETTER, EXCERPT_BYTES, DeadLetter, encode_result
 from toolbus_schemas.keys import KeyFile, Keys
@@ -28,7 +28,7 @@ class Outbox:
         keys: KeyFile | Keys,
         clock: Callable[[], float],
         audit_partitions: int,
-        finish: Callable[[Record], None],
+        finish: Callable[[list[Record]], None],
     ) -> None:
         self._publisher, self._fleet, self._keys, self._clock = publisher, fleet, keys, clock
         self._finish = finish
@@ -93,7 +93,7 @@ class Outbox:
         self._audit(entries)
 
     def _audit(self, entries: list[_Entry]) -> None:
-        events = [AUDIT_EVENT.encode(event) for event, _, _ in entries]
+        events = [encode_event(event) for event, _, _ in entries]
         # A hostile call can make its event large, and Kafka takes only so much in one record.
         count = max(_BATCH_BYTES // max(map(len, events), default=1), 1)
         for first in range(0, len(events), count):
@@ -116,13 +116,13 @@ class Outbox:
             return
         deliveries = {delivery for _, _, delivery in entries if delivery}
         failed = {delivery for delivery in deliveries if not await _delivered(delivery)}
-        lost: list[_Entry] = []
-        for event, record, delivery in entries:
-            if delivery in failed:
-                lost.append((event | {"decision": "undelivered"}, record, None))
-            elif record:
-                self._finish(record)
-        if lost:
+        self._finish([record for _, record, delivery in entries if record and delivery not in failed])
+        if failed:
+            lost: list[_Entry] = [
+                (event | {"decision": "undelivered"}, record, None)
+                for event, record, delivery in entries
+                if delivery in failed
+            ]
             log.warning("%d answers cannot be delivered: their topic is missing or forbidden.", len(lost))
             self._audit(lost)
 

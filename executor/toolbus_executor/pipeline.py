@@ -87,9 +87,8 @@ class Pipeline:
             return self.gate.authenticate(record, now)
         except Rejected as rejected:
             reason = rejected.reason
-        except (
-            Exception
-        ):  # one record must not stop the executor, which would meet it again at its next start
+        except Exception:
+            # One record must not stop the executor, which would meet it again at its next start.
             log.exception("The executor failed to read a record.")
             reason = "malformed"
         self.outbox.dead_letter(rejection_event(record, reason, now), record)
@@ -185,14 +184,14 @@ class Pipeline:
         call.head = verdict.head
         if call.terms and not call.subject:
             call.subject = call.approval()[0].partition(".")[0]  # it has joined an approved request
-        execution = self.running[call.owner] = Execution(self._runner, call)
+        execution = self.running[call.owner] = Execution(self._runner, call, self.serving[call])
         try:
             doubt = None if verdict.kind == "run" else outcome_for("executor_lost")
             outcome = doubt if doubt and verdict.kind == "recover" else await execution.run(doubt)
             return await self._store(call, outcome)
         finally:
             del self.running[call.owner]
-            if self.waits:
+            if self.waits.lines:
                 self.waits.wake(call.record_id, *call.locks)
 
     async def _store(self, call: Call, outcome: Outcome, overdue: bool = False) -> Verdict:

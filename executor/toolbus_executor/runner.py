@@ -38,9 +38,8 @@ class Execution:
 
     __slots__ = ("_context", "_overdue", "_runner", "_stopped", "_task", "call", "cancelled")
 
-    def __init__(self, runner: Runner, call: Call) -> None:
-        self._runner, self.call = runner, call
-        self._task: Any = asyncio.current_task()
+    def __init__(self, runner: Runner, call: Call, task: asyncio.Task[None]) -> None:
+        self._runner, self.call, self._task = runner, call, task
         self._context: Context | None = None
         self._overdue: asyncio.TimerHandle | None = None
         self._stopped = ""
@@ -48,16 +47,16 @@ class Execution:
 
     async def run(self, doubt: Outcome | None) -> Outcome:
         """`doubt` is the outcome of an earlier attempt that may have happened."""
-        if self._time_left() <= 0:
+        if (left := self._time_left()) <= 0:
             return doubt or outcome_for("deadline")
         attempt = partial(self._traced_attempt, self.call.trace) if self.call.trace else self._attempt
-        outcome = await attempt()
+        outcome = await attempt(left)
         if outcome.code != Code.OK and self._may_retry(outcome):
             doubt = outcome if self.call.tool.write else None
             await asyncio.sleep(min(outcome.retry_after / 1000, self.call.tool.timeout))
             if not self.cancelled:
                 self.call.reread()
-                outcome = await attempt()
+                outcome = await attempt(self._time_left())
         # A later error says nothing about the earlier attempt.
         return doubt if doubt and outcome.effect != "applied" else outcome
 
@@ -78,15 +77,15 @@ class Execution:
             return tool.idempotent and outcome.effect == "unknown"
         return tool.effect == "read" and outcome.code in (Code.TIMEOUT, Code.RETRYABLE)
 
-    async def _traced_attempt(self, trace: Trace) -> Outcome:
+    async def _traced_attempt(self, trace: Trace, left: float) -> Outcome:
         with trace.executing(self.call) as span:
-            outcome = await self._attempt()
+            outcome = await self._attempt(left)
             end_span(span, outcome.code, outcome.effect)
         return outcome
 
-    async def _attempt(self) -> Outcome:
+    async def _attempt(self, left: float) -> Outcome:
         runner, call, tool = self._runner, self.call, self.call.tool
-        seconds = min(tool.timeout, self._time_left())
+        seconds = min(tool.timeout, left)
         self._stopped = ""
         context = self._context = Context(call, runner.surroundings, seconds)
         timer = self._task.get_loop().call_later(seconds, self._stop, "timeout")

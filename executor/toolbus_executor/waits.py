@@ -24,7 +24,7 @@ class _Line:
 class Waits:
     def __init__(self) -> None:
         self.leaving = False
-        self._lines: dict[tuple[str, bool], _Line] = {}
+        self.lines: dict[tuple[str, bool], _Line] = {}
 
     async def until_changed(
         self, on: str, own: bool, ask: Callable[[], Awaitable[Verdict]], seconds: float
@@ -50,15 +50,12 @@ class Waits:
 
     def wake(self, *names: str) -> None:
         for key in product(names, (False, True)):
-            if line := self._lines.get(key):
+            if line := self.lines.get(key):
                 line.woken.set()
-
-    def __bool__(self) -> bool:
-        return bool(self._lines)
 
     @asynccontextmanager
     async def _in_line(self, on: tuple[str, bool], seconds: float) -> AsyncIterator[_Line]:
-        line = self._lines.setdefault(on, _Line())
+        line = self.lines.setdefault(on, _Line())
         line.length += 1
         in_front = False
         try:
@@ -71,4 +68,4 @@ class Waits:
                 line.front.release()
             line.length -= 1
             if not line.length:
-                del self._lines[on]
+                del self.lines[on]

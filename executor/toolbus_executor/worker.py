@@ -184,9 +184,10 @@ class Worker:
     def _tasks(self) -> list[asyncio.Task[None]]:
         return [task for task in (*self.pipeline.serving.values(), *self.pipeline.errands) if not task.done()]
 
-    def _finish(self, record: Record) -> None:
-        self._load -= weight_of(record)
-        self._group.finish(record)
+    def _finish(self, records: list[Record]) -> None:
+        self._load -= sum(map(weight_of, records))
+        for record in records:
+            self._group.finish(record)
 
     async def _drain(self) -> None:
         """Hand the partitions over at once, then let running calls end: none becomes unknown."""

@@ -3,11 +3,12 @@
 import os
 from collections.abc import Sequence
 from hashlib import sha256
+from operator import itemgetter
 from typing import TypedDict
 
 import orjson
 
-from .framing import Format
+from .framing import Format, number
 from .keys import Key
 
 AUDIT_EVENT = Format("audit_event", steady=15)
@@ -15,6 +16,7 @@ AUDIT_HEAD = Format("audit_head")
 AUDIT_BATCH = Format("audit_batch")
 
 DIGEST_BYTES = 16
+_END_OF_ARRAY = number(0)
 
 
 class AuditEvent(TypedDict):
@@ -62,6 +64,25 @@ class AuditBatch(TypedDict):
     head: bytes
     signature: bytes
     events: list[bytes]
+
+
+_STEADY = itemgetter(*AUDIT_EVENT.steady)
+_TEXTS = itemgetter("user", "session", "run", "step", "call_id", "args_hash", "args")
+
+
+def encode_event(event: AuditEvent) -> bytes:
+    """Every call makes one, so its bytes are joined from cached parts."""
+    parts = [AUDIT_EVENT.start(*_STEADY(event)), number(event["time"]), number(event["sent_at"])]
+    for text in map(str.encode, _TEXTS(event)):
+        parts += number(len(text)), text
+    if resources := event["resources"]:
+        parts.append(number(len(resources)))
+        for text in map(str.encode, resources):
+            parts += number(len(text)), text
+    # No two durations are alike, so caching them would only push out the rest.
+    duration, trace_id = number.__wrapped__(event["duration_us"]), event["trace_id"].encode()
+    parts += _END_OF_ARRAY, duration, number(len(trace_id)), trace_id
+    return b"".join(parts)
 
 
 def event_id(event: AuditEvent) -> str:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypedDict
 
 from .codes import Effect
-from .framing import Format, Rejected, payload_at, prefix
+from .framing import Format, Rejected, number, payload_at
 from .ids import CALL_ID, CALL_ID_CHARS, MAX_ID_CHARS
 from .sealing import seal, unseal
 
@@ -19,7 +19,7 @@ DEAD_LETTER = Format("dead_letter")
 
 MAX_ARGUMENT_BYTES = 256 * 1024
 EXCERPT_BYTES = 96
-_ID_PREFIX = prefix(CALL_ID_CHARS)
+_ID_PREFIX = number(CALL_ID_CHARS)
 _RESULT_START = RESULT.frame + _ID_PREFIX
 
 # What a hint's cause means for the developer.
@@ -86,7 +86,7 @@ class Outcome:
             self.approval_id,
             self.approver,
         )
-        return start + prefix(len(self.value)) + self.value
+        return start + number(len(self.value)) + self.value
 
     @staticmethod
     def decode(raw: bytes) -> Outcome:
@@ -105,7 +105,7 @@ class Outcome:
 
 
 def encode_body(placement: Placement, arguments: bytes) -> bytes:
-    return CALL_BODY.start(*placement) + prefix(len(arguments)) + arguments
+    return CALL_BODY.start(*placement) + number(len(arguments)) + arguments
 
 
 def encode_call(

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from functools import lru_cache
 from importlib.resources import files
 from io import BytesIO
-from operator import itemgetter
 from typing import Any
 
 from fastavro import parse_schema, schemaless_reader, schemaless_writer
@@ -39,19 +38,13 @@ class Format:
         self._schema = parse_schema(schema)
         self.frame = MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
         fields = schema["fields"]
-        self._start, self._rest = (
-            parse_schema(schema | {"fields": f}) for f in (fields[:steady], fields[steady:])
-        )
-        self._names = [field["name"] for field in fields[:steady]]
-        self._steady = itemgetter(*self._names) if steady else None
+        self.steady = [field["name"] for field in fields[:steady]]
+        self._start = parse_schema(schema | {"fields": fields[:steady]})
         self.start = lru_cache(2048)(self._encode_start)
         self._recent: list[tuple[bytes, tuple[Any, ...]]] = []
 
     def encode(self, fields: Mapping[str, Any]) -> bytes:
-        out = BytesIO()
-        out.write(self.start(*self._steady(fields)) if self._steady else self.frame)
-        schemaless_writer(out, self._rest, fields)
-        return out.getvalue()
+        return self.frame + _write(self._schema, fields)
 
     def decode(self, raw: bytes) -> Any:
         fields, end = self._read(raw, self._schema)
@@ -70,7 +63,7 @@ class Format:
         return values, payload_at(raw, end)
 
     def _encode_start(self, *values: Any) -> bytes:
-        return self.frame + _write(self._start, dict(zip(self._names, values, strict=True)))
+        return self.frame + _write(self._start, dict(zip(self.steady, values, strict=True)))
 
     def _read(self, raw: bytes, schema: Any) -> tuple[Any, int]:
         source = BytesIO(raw)
@@ -82,17 +75,17 @@ class Format:
             raise Rejected("malformed") from error
 
 
-@lru_cache(8192)
-def prefix(size: int) -> bytes:
-    """What precedes a string or bytes of this size."""
-    return _write("long", size)
+@lru_cache(1024)
+def number(value: int) -> bytes:
+    """An Avro long. A string or bytes is its size in this form, and then itself."""
+    return _write("long", value)
 
 
 def payload_at(raw: bytes, position: int) -> bytes:
     """The bytes field that starts here and ends the record."""
     left = len(raw) - position
     width = 1 + (left > 2**6) + (left > 2**13 + 1) + (left > 2**20 + 2)  # of its prefix
-    if left < 1 or raw[position : position + width] != prefix(left - width):
+    if left < 1 or raw[position : position + width] != number(left - width):
         raise Rejected("malformed")
     return raw[position + width :]
 

@@ -5,7 +5,7 @@ import os
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from .framing import Rejected, prefix
+from .framing import Rejected, number
 
 SESSION_KEY_BYTES = 64  # the first half seals calls, the second results
 _NONCE, _TAG = 12, 16
@@ -13,7 +13,7 @@ _NONCE, _TAG = 12, 16
 
 def seal(clear: bytes, body: bytes, key: bytes, context: bytes = b"") -> bytes:
     """The whole record. `clear` is its frame and every field but the last."""
-    head, nonce = clear + prefix(_NONCE + len(body) + _TAG), os.urandom(_NONCE)
+    head, nonce = clear + number(_NONCE + len(body) + _TAG), os.urandom(_NONCE)
     return b"".join((head, nonce, AESGCM(key).encrypt(nonce, body, context + head)))
 
 

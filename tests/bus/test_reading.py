@@ -75,7 +75,7 @@ async def test_other_producers_may_compress(fleet, codec):
     async with AIOKafkaProducer(bootstrap_servers=fleet.settings.kafka, compression_type=codec) as producer:
         await producer.send_and_wait(fleet.calls, b"a" * 5000, headers=[("empty", None)])
     [record] = await fleet.scan(fleet.calls)
-    assert (record.value, record.headers) == (b"a" * 5000, [("empty", b"")])
+    assert (record.value, record.headers) == (b"a" * 5000, [("empty", None)])
 
 
 def batch_of(*headers):

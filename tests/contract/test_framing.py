@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 import pytest
 
-from toolbus_schemas import events
-from toolbus_schemas.framing import Format, Rejected
+from toolbus_schemas import audit, events
+from toolbus_schemas.framing import Rejected
 
 # On both sides of each size at which a length takes one more byte.
 SIZES = [size for edge in (2**6, 2**13, 2**20) for size in range(edge - 3, edge + 4)] + [0, 1]
@@ -17,7 +17,7 @@ def test_an_outcome_of_any_size(size):
     outcome.value = b"\x80" * size
     raw = outcome.encode()
 
-    assert raw == Format("outcome").encode(asdict(outcome))
+    assert raw == events.OUTCOME.encode(asdict(outcome))
     assert events.Outcome.decode(raw) == outcome
     for damaged in (raw[:-1], raw + b"\0"):
         with pytest.raises(Rejected):
@@ -30,3 +30,11 @@ def test_bodies_that_alternate_keep_their_own_fields():
         raw = events.encode_body(*body)
         assert tuple(events.CALL_BODY.decode(raw).values()) == (*body[0], body[1])
         assert events.CALL_BODY.split(raw) == body
+
+
+@pytest.mark.parametrize("resources", [[], ["order:1"], ["é" * 70, ""] * 40])
+def test_an_audit_event(resources):
+    others = {"time": 2**41, "sent_at": 0, "duration_us": 12_345, "replayed": True, "resources": resources}
+    event = {name: f"{name}é" * len(name) for name in audit.AuditEvent.__annotations__} | others
+
+    assert audit.encode_event(event) == audit.AUDIT_EVENT.encode(event)

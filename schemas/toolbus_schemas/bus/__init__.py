@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Protocol
 
-Headers = Sequence[tuple[str, bytes]]
+Headers = Sequence[tuple[str, bytes | None]]
 
 # Below the 1 MiB that a topic takes by default, with room for Kafka's own framing.
 MAX_RECORD_BYTES = 900_000

@@ -53,14 +53,13 @@ def decode(
             for record in batch:
                 offset = record.offset
                 if start <= offset < stop:
-                    headers = record.headers and [(name, value or b"") for name, value in record.headers]
                     yield KafkaRecord(
                         topic,
                         partition,
                         offset,
                         record.key,
                         record.value,
-                        headers,
+                        record.headers,
                         record.timestamp,
                         unfinished,
                     )
