@@ -13,7 +13,9 @@ from .store import FAILURES, TIMEOUT_SECONDS, Store
 
 log = logging.getLogger("toolbus")
 
-_MAX_OPERATIONS = 128  # so that the executor works on one batch while Redis works on the next
+_MAX_OPERATIONS = 64  # so that the executor works on one batch while Redis works on the next
+# How many operations must wait before each sender goes. The second keeps Redis busy while the executor is.
+_SENDERS = (1, 32)
 _MAX_BYTES = 2_000_000
 READ_RETENTION_MS = 60_000  # after the deadline, past which a second delivery runs nothing anyway
 
@@ -41,33 +43,35 @@ class Batcher:
         self._lease = int(lease * 1000)
         self._warm = False  # whether this process has used the ledger before
         self._loop = asyncio.get_running_loop()
-        self._wake = asyncio.Event()
-        self._task = asyncio.create_task(self._send_all())
+        self._wakes = {least: asyncio.Event() for least in _SENDERS}
+        self._tasks = [asyncio.create_task(self._send_all(least)) for least in _SENDERS]
 
     def submit(
         self, row: tuple[Any, ...], strings: tuple[bytes, ...], give_up: float, confirm: bool
     ) -> asyncio.Future[Any]:
         """An operation, as main.lua reads it. With `confirm`, only the rightful primary may answer.
 
-        It is tried at least once, and again until `give_up`: each is safe to repeat.
+        It is tried at least once, and again until `give_up`: each is safe to repeat. It may overtake
+        one that was submitted earlier, as another executor's may.
         """
         reply = self._loop.create_future()
-        if not self.queue:
-            self._wake.set()
         self.queue.append((row, strings, give_up, confirm, reply))
+        if wake := self._wakes.get(len(self.queue)):
+            wake.set()
         return reply
 
     async def close(self) -> None:
         # redis-py can swallow a cancellation.
-        while not self._task.done():
-            self._task.cancel()
-            await asyncio.wait([self._task], timeout=0.1)
+        while going := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(going, timeout=0.1)
 
-    async def _send_all(self) -> None:
+    async def _send_all(self, least: int) -> None:
+        wake = self._wakes[least]
         while True:
-            await self._wake.wait()
-            self._wake.clear()
-            while self.queue:
+            await wake.wait()
+            wake.clear()
+            # One sender is enough to find out that Redis is back.
+            while len(self.queue) >= least and (least == 1 or not self.failing):
                 await self._send(*self._take())
 
     def _take(self) -> tuple[list[_Operation], list[bytes], bool]:
@@ -128,3 +132,4 @@ class Batcher:
                 waiter.set_exception(LedgerDown())
             else:
                 self.queue.append(operation)
+        self._wakes[1].set()

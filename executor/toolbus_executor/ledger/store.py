@@ -96,16 +96,17 @@ class SentinelStore(Store):
         super().__init__(Redis(**options))
         self._sentinels, self._name, self._options = sentinels, name, options
         self._address: tuple[str, int] | None = None
+        self._doubted = True
 
     async def run(self, prefix: str, arguments: list[bytes], starts_write: bool) -> Any:
-        await self._connect()
+        address = await self._connect()
         replies = await super().run(prefix, arguments, starts_write)
-        if starts_write and await self._primary() != self._address:
+        if starts_write and await self._primary() != address:
             raise ConnectionError("the sentinels have chosen another primary")
         return replies
 
     async def recover(self) -> None:
-        self._address = None
+        self._doubted = True
 
     async def infos(self) -> list[dict[str, Any]]:
         await self._connect()
@@ -115,12 +116,16 @@ class SentinelStore(Store):
         for redis in (self.redis, *self._sentinels):
             await redis.aclose()
 
-    async def _connect(self) -> None:
-        if self._address is None:
+    async def _connect(self) -> tuple[str, int] | None:
+        """Gives the address that `redis` has now. Another batch may change it at the next `await`."""
+        if self._doubted:
             host, port = address = await self._primary()
-            old, self.redis = self.redis, Redis(host=host, port=port, **self._options)
-            self._address = address
-            await old.aclose()
+            self._doubted = False
+            if address != self._address:
+                old, self.redis = self.redis, Redis(host=host, port=port, **self._options)
+                self._address = address
+                await old.aclose()
+        return self._address
 
     async def _primary(self) -> tuple[str, int]:
         """The address that most sentinels give. Two majorities overlap, so executors cannot disagree."""

@@ -48,4 +48,5 @@ while rows[at] do
   argument = argument + strings
   replies[#replies + 1] = ok and reply or { 'error', type(reply) == 'table' and reply.err or tostring(reply) }
 end
+for index in pairs(changed) do call('PEXPIRE', PREFIX .. index, LONG) end
 return replies

@@ -61,7 +61,7 @@ function INDEXES.running(command, id, head)
     call(command == 'ZADD' and 'SADD' or 'SREM', same, id)
     if command == 'ZADD' and call('SCARD', same) == 1 then call('PEXPIRE', same, LONG) end
   end
-  if command == 'ZADD' then call('PEXPIRE', PREFIX .. 'writes', LONG, 'NX') end
+  changed.writes = true
 end
 
 function INDEXES.unknown(command, id, head)
@@ -75,8 +75,7 @@ end
 function INDEXES.pending(command, id, head)
   list(command, 'pending', id, head.expires)
   list(command, 'pending:' .. head.tenant, id, 0)
-  call('PEXPIRE', PREFIX .. 'pending', LONG)
-  call('PEXPIRE', PREFIX .. 'pending:' .. head.tenant, LONG)
+  changed.pending, changed['pending:' .. head.tenant] = true, true
 end
 
 local function lifetime(head)

@@ -139,8 +139,9 @@ end
 local function effect_of(round, id) return round .. ':' .. string.sub(id, 23, 38) end
 
 local function note_effect(run, record)
-  call('ZADD', effects_key(run.name), run.round, effect_of(run.round, record.id))
-  keep_for(effects_key(run.name), lifetime(record.head))
+  local key = effects_key(run.name)
+  call('ZADD', key, run.round, effect_of(run.round, record.id))
+  keep_for(key, lifetime(record.head), HOUR)
 end
 
 local function note_no_effect(head, id)

@@ -58,8 +58,12 @@ local function forgotten(op)
   return op.sent < epoch().since or too_old(op)
 end
 
-local function keep_for(key, ms)
-  if call('PTTL', key) < ms then call('PEXPIRE', key, ms) end
+-- With time to `spare`, most later calls need not extend it.
+local function keep_for(key, ms, spare)
+  if call('PTTL', key) < ms then call('PEXPIRE', key, ms + (spare or 0)) end
 end
+
+-- Indexes that this batch has changed. Each is given its lifetime once, at the end.
+local changed = {}
 
 local ops = {}
