@@ -212,7 +212,7 @@ def rows(size, times):
     yield row("32 threads", f"{share:.2f}x the async rate; at least 0.5x", share >= 0.5)
     for name in FRAMEWORKS:
         yield row(f"{name}, local")
-        more = added(name, "run.call", f"{name}, local")
+        more = added(name, f"{name}, run.call", f"{name}, local")
         yield row(name, f"{adds(more)}; at most {MOST_ADDED_MS}", more["ms"] <= MOST_ADDED_MS)
 
 
@@ -231,8 +231,12 @@ async def run(turns, warm_up):
                 times = await measure(cases, turns * 2)
                 # Each framework by itself, so that one's garbage is not collected on another's time.
                 for name, build in FRAMEWORKS.items():
-                    pair = {f"{name}, local": build(None, None, size), name: build(client, session, size)}
-                    times |= await measure(pair, turns)
+                    trio = {
+                        f"{name}, local": build(None, None, size),
+                        f"{name}, run.call": cases["run.call"],  # again, since the machine's speed drifts
+                        name: build(client, session, size),
+                    }
+                    times |= await measure(trio, turns)
                 found += rows(size, times)
     return found
 
@@ -261,7 +265,7 @@ def main():
     with TemporaryDirectory() as folder, dev_stack(Path(folder), full_compiler=not options.quick) as settings:
         os.environ.update(settings, LANGSMITH_TRACING_V2="false", LANGSMITH_TRACING="false")
         with executor(Path(folder) / "executor.log"):
-            found = uvloop.run(run(12, 3) if options.quick else run(100, 60))
+            found = uvloop.run(run(12, 3) if options.quick else run(50, 30))
 
     table = Table("tools", "case", "ms", "CPU ms", "beside", "target", box=None)
     for row in found:

@@ -27,6 +27,8 @@ from toolbus_schemas.catalog import ToolInfo
 
 from .link import NOTE_VERSION, Link, PerCatalog, check_version, distinct_ids, go_on, is_held, new_id
 
+_TOOLSET_ID = "toolbus"
+
 
 class FleetTools(AbstractCapability[Any]):
     """Pass it in `capabilities=`, to the agent or to one run.
@@ -111,6 +113,7 @@ def _definitions(tools: list[ToolInfo]) -> list[ToolDefinition]:
         ToolDefinition(
             name=portable_name(tool.name),
             description=tool.description,
+            toolset_id=_TOOLSET_ID,  # or pydantic-ai copies each definition at every step, to add it
             parameters_json_schema=copy.deepcopy(loose(tool.schema)),
             sequential=tool.effect != "read",  # which orders a write among the agent's own tools too
         )
@@ -132,7 +135,7 @@ class _Toolset(AbstractToolset[Any]):
 
     @property
     def id(self) -> str:
-        return "toolbus"
+        return _TOOLSET_ID
 
     def new_note(self) -> dict[str, Any]:
         return {"version": NOTE_VERSION, "run": self.run.id, "step": new_id(), "held": {}}
