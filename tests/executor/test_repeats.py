@@ -389,3 +389,24 @@ async def test_a_user_who_has_lost_the_role_still_learns_that_the_write_happened
 
     assert (again.effect, again.value) == ("applied", None)
     assert (await h.run().call("pay", {"n": "bad"})).code == "FORBIDDEN"
+
+
+@pytest.mark.parametrize(("ending", "bookings"), [(ToolError("PRECONDITION_FAILED"), 1), (None, 2)])
+async def test_a_repeat_waits_to_see_whether_the_write_since_has_an_effect(harness, ending, bookings):
+    async def cancel():
+        await shop.go.wait()
+        if ending:
+            raise ending
+
+    shop = Shop()
+    h = await harness(shop.add("book", "write").add("cancel", "write", cancel).tools)
+    run = h.run()
+    await run.call("book")
+    await run.call("cancel", wait=0)
+    await shop.started(2)
+    again = await run.call("book", wait=0.3)
+    assert (again.code, len(shop.ran)) == ("PENDING", 2)
+
+    shop.go.set()
+    assert (await run.result(again.call_id)).replayed == (bookings == 1)
+    assert shop.ran.count(("book", 0)) == bookings

@@ -100,7 +100,7 @@ class Model:
         twin, stored = (self.follow(write.resumes), True) if write.resumes else self._twin(write, run, round_)
         if write.resumes and not twin:
             return "forgotten"
-        conflict = twin and twin.write.same != write.same
+        conflict = twin and stored and twin.write.same != write.same
         counted, approved = conflict or not stored, None
         if twin and not conflict and twin.state == "approved":
             approved, twin, stored = twin, next(iter(self.unsettled(write.same)), None), False
@@ -206,8 +206,7 @@ class Model:
                 return recorded, True
             if repeated := self.follow(run.writes.get((round_, write.same))):
                 return repeated, False
-            earlier = self.follow(run.writes.get((run.latest_effect(round_), write.same)))
-            if earlier and not earlier.had_no_effect():
+            if earlier := self._in_earlier_round(write, run, round_):
                 return earlier, False
             for number in range(round_ + 1, run.count + 1):
                 later = self.follow(run.writes.get((number, write.same)))
@@ -215,6 +214,20 @@ class Model:
                     return later, False
         request = self.follow(self.requests.get((write.session, write.same, write.host_key)))
         return unsettled or (request if request and request.state in ("pending", "approved") else None), False
+
+    def _in_earlier_round(self, write, run, before):
+        """The same write in the latest round with an effect, or a running write on which that depends."""
+        undecided = None
+        for round_ in range(before - 1, 0, -1):
+            started = [self.follow(r.write.id) for r in run.started if r.round == round_]
+            effects = [record for record in started if not record.had_no_effect()]
+            earlier = effects and self.follow(run.writes.get((round_, write.same)))
+            if earlier and not earlier.had_no_effect():
+                return undecided or earlier
+            if any(record.state != "running" for record in effects):
+                return None
+            undecided = undecided or next(iter(effects), None)
+        return None
 
     def _claim_again(self, record, owner):
         if record.state != "running":

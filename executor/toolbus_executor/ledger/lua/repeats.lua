@@ -21,6 +21,9 @@ end
 local function step_field(op) return op.step and 'key:' .. op.hash .. ':' .. op.key .. ':' .. op.step end
 local function round_field(op, round) return 'write:' .. round .. ':' .. op.hash end
 
+-- Set for every write of the run, so that most are known to be new at one look.
+local function seen_field(op) return 'w:' .. string.sub(op.hash, 1, 12) end
+
 local function had_no_effect(record)
   return record.head.state == 'done' and record.head.effect == 'none'
 end
@@ -33,6 +36,32 @@ end
 local function latest_effect(run, round)
   local latest = call('ZREVRANGEBYSCORE', effects_key(run.name), round, 0, 'LIMIT', 0, 1)[1]
   return latest and tonumber(string.match(latest, '^%d+')) or 0
+end
+
+-- Whether a round has had an effect. If that rests on writes that are still running, one of those.
+local function effect_in(op, run, round)
+  local running
+  for _, member in ipairs(call('ZRANGEBYSCORE', effects_key(run.name), round, round)) do
+    local write = existing(id_of(op, string.match(member, ':(.*)')))
+    if write and write.head.state == 'running' then
+      running = write
+    elseif not (write and had_no_effect(write)) then
+      return true
+    end
+  end
+  return false, running
+end
+
+-- The same write in the latest earlier round with an effect. Which round that is may not be known yet.
+local function twin_in_earlier_round(op, run)
+  local round, undecided = latest_effect(run, run.round - 1), nil
+  while round > 0 do
+    local had_effect, running = effect_in(op, run, round)
+    local earlier = (had_effect or running) and in_run(op, run, round_field(op, round))
+    if earlier and not had_no_effect(earlier) then return undecided or earlier, undecided and 'behind' or 'repeat' end
+    if had_effect then return nil end
+    round, undecided = latest_effect(run, round - 1), undecided or running
+  end
 end
 
 -- The same write of this user, unknown or still running, which is to say possibly about to be unknown.
@@ -56,12 +85,13 @@ local function twin_of_write(op, run)
   if keyed then return twin, 'behind' end
   if recorded then return recorded, 'stored' end
   if op.tool.repeatable then return nil end
+  if call('HEXISTS', run.key, seen_field(op)) == 0 then return twin, 'behind' end
 
   local this_round = run.round <= run.rounds and in_run(op, run, round_field(op, run.round))
   if this_round then return this_round, 'repeat' end
 
-  local earlier = in_run(op, run, round_field(op, latest_effect(run, run.round - 1)))
-  if earlier and not had_no_effect(earlier) then return earlier, 'repeat' end
+  local earlier, replay = twin_in_earlier_round(op, run)
+  if earlier then return earlier, replay end
 
   -- While it waited for its turn in its round, the model may have asked for it again in a later one.
   for round = run.round + 1, run.rounds do
@@ -78,10 +108,12 @@ local function open_request(op)
 end
 
 local function remember_write(op, run, ms, joined)
-  local set = joined and 'HSETNX' or 'HSET'
-  if op.step then call(set, run.key, step_field(op), op.call) end
+  if op.step then call(joined and 'HSETNX' or 'HSET', run.key, step_field(op), op.call) end
   -- A round that was not counted has no number of its own yet.
-  if run.round <= run.rounds then call(set, run.key, round_field(op, run.round), op.call) end
+  local field = run.round <= run.rounds and round_field(op, run.round)
+  if field and not (joined and call('HEXISTS', run.key, field) == 1) then
+    call('HSET', run.key, field, op.call, seen_field(op), 1)
+  end
   keep_run(op, run, ms)
   if op.host then call('SET', host_key(op), id_of(op, op.call), 'PX', ms) end
 end
@@ -135,8 +167,8 @@ local function count_change(run_name)
   count_end(run_name)
 end
 
--- The end of the call id is enough, and short members keep the set in Redis's compact form.
-local function effect_of(round, id) return round .. ':' .. string.sub(id, 23, 38) end
+-- Without the scope, since short members keep the set in Redis's compact form.
+local function effect_of(round, id) return round .. ':' .. string.sub(id, 1, 38) end
 
 local function note_effect(run, record)
   local key = effects_key(run.name)
