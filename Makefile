@@ -8,8 +8,14 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint con
 demo: .venv/.base
 	@$(BIN)/toolbus demo
 
+# Most tests wait for servers, so two run at a time. The chaos run needs the machine to itself.
 test: lint
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	$(BIN)/pytest -n 2 --dist loadfile --ignore tests/chaos
+	$(BIN)/pytest tests/chaos
+endif
 
 lint: .venv/.test
 	$(BIN)/ruff check .
