@@ -158,7 +158,7 @@ class Call:
 
     @property
     def record_id(self) -> str:
-        return f"{self.id}.{self.caller.scope}"
+        return self.caller.record_id(self.id)
 
     @property
     def idempotency_key(self) -> str:

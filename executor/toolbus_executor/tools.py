@@ -222,4 +222,4 @@ def _resource_keys(resource: Resource, arguments: Arguments) -> Callable[[Any, A
 
 
 def _by_argument_name(model: Any) -> dict[str, Any]:
-    return {spec.alias or name: getattr(model, name) for name, spec in type(model).model_fields.items()}
+    return {spec.alias or name: getattr(model, name) for name, spec in model.__pydantic_fields__.items()}

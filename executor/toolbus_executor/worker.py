@@ -126,6 +126,7 @@ class Worker:
 
     def status(self) -> Status:
         if not self._serving:
+            # With no load there may be no pipeline yet.
             return Status(False, False, len(self.pipeline.serving) if self._load else 0, 0, 0, 0)
         return Status(
             ready=not self._stopping and not self.pipeline.ledger.failing(),

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from toolbus import Approval, Client, Toolbox
+from toolbus_schemas.events import CALL_BODY
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}}
 WEEK = 7 * 24 * 3600
@@ -49,7 +50,7 @@ class Shop:
 
         def watched(flight, session):
             if not flight.tool.startswith("toolbus."):
-                self.sent.append((flight.run_id, flight.body["step"]))
+                self.sent.append((flight.run_id, CALL_BODY.decode(flight.body)["step"]))
             send(flight, session)
 
         client._transport.send = watched

@@ -153,7 +153,7 @@ class Ledger:
         return [set(orjson.loads(names)) for names in await self.ask(self.shards[0], "roster")]
 
     def congested(self) -> bool:
-        return sum(len(shard.queue) for shard in self.shards) > 512
+        return sum(shard.waiting() for shard in self.shards) > 512
 
     def failing(self) -> bool:
         return any(shard.failing for shard in self.shards)

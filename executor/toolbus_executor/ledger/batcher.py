@@ -13,9 +13,9 @@ from .store import FAILURES, TIMEOUT_SECONDS, Store
 
 log = logging.getLogger("toolbus")
 
-_MAX_OPERATIONS = 64  # so that the executor works on one batch while Redis works on the next
-# How many operations must wait before each sender goes. The second keeps Redis busy while the executor is.
-_SENDERS = (1, 32)
+_MAX_OPERATIONS = 128  # so that the executor works on one batch while Redis works on the next
+# With this many finishes waiting, a second batch goes, which keeps Redis busy while the executor is.
+_SECOND_BATCH_FROM = 32
 _MAX_BYTES = 2_000_000
 READ_RETENTION_MS = 60_000  # after the deadline, past which a second delivery runs nothing anyway
 
@@ -38,26 +38,28 @@ class Batcher:
         timed: Callable[[float], None],
     ) -> None:
         self.failing = False
-        self.queue: deque[_Operation] = deque()
+        # Claims keep their order. Each finish is of another call, so those may overtake.
+        self._in_order: deque[_Operation] = deque()
+        self._finishes: deque[_Operation] = deque()
         self._store, self._prefix, self._clock, self._timed = store, prefix, clock, timed
         self._lease = int(lease * 1000)
         self._warm = False  # whether this process has used the ledger before
         self._loop = asyncio.get_running_loop()
-        self._wakes = {least: asyncio.Event() for least in _SENDERS}
-        self._tasks = [asyncio.create_task(self._send_all(least)) for least in _SENDERS]
+        self._wake, self._wake_second = asyncio.Event(), asyncio.Event()
+        self._tasks = [asyncio.create_task(self._send_all()), asyncio.create_task(self._send_finishes())]
+
+    def waiting(self) -> int:
+        return len(self._in_order) + len(self._finishes)
 
     def submit(
         self, row: tuple[Any, ...], strings: tuple[bytes, ...], give_up: float, confirm: bool
     ) -> asyncio.Future[Any]:
         """An operation, as main.lua reads it. With `confirm`, only the rightful primary may answer.
 
-        It is tried at least once, and again until `give_up`: each is safe to repeat. It may overtake
-        one that was submitted earlier, as another executor's may.
+        It is tried at least once, and again until `give_up`: each is safe to repeat.
         """
         reply = self._loop.create_future()
-        self.queue.append((row, strings, give_up, confirm, reply))
-        if wake := self._wakes.get(len(self.queue)):
-            wake.set()
+        self._enqueue((row, strings, give_up, confirm, reply))
         return reply
 
     async def close(self) -> None:
@@ -65,30 +67,43 @@ class Batcher:
         while going := [task for task in self._tasks if task.cancel()]:
             await asyncio.wait(going, timeout=0.1)
 
-    async def _send_all(self, least: int) -> None:
-        wake = self._wakes[least]
-        while True:
-            await wake.wait()
-            wake.clear()
-            # One sender is enough to find out that Redis is back.
-            while len(self.queue) >= least and (least == 1 or not self.failing):
-                await self._send(*self._take())
+    def _enqueue(self, operation: _Operation) -> None:
+        queue = self._finishes if operation[0][0] == "finish" else self._in_order
+        if not queue:
+            self._wake.set()
+        queue.append(operation)
+        if len(self._finishes) == _SECOND_BATCH_FROM:
+            self._wake_second.set()
 
-    def _take(self) -> tuple[list[_Operation], list[bytes], bool]:
+    async def _send_all(self) -> None:
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            while self.waiting():
+                await self._send(*self._take(self._finishes, self._in_order))
+
+    async def _send_finishes(self) -> None:
+        while True:
+            await self._wake_second.wait()
+            self._wake_second.clear()
+            # One sender is enough to find out that Redis is back.
+            while len(self._finishes) >= _SECOND_BATCH_FROM and not self.failing:
+                await self._send(*self._take(self._finishes))
+
+    def _take(self, *queues: deque[_Operation]) -> tuple[list[_Operation], list[bytes], bool]:
         """A batch, the script's arguments, and whether the primary has to be confirmed."""
         batch: list[_Operation] = []
         rows: list[Any] = []
         arguments, size, confirm = [b""], 0, False
-        for _ in range(min(len(self.queue), _MAX_OPERATIONS)):
-            operation = self.queue.popleft()
-            batch.append(operation)
-            rows += operation[0]
-            confirm |= operation[3]
-            for string in operation[1]:
-                arguments.append(string)
-                size += len(string)
-            if size > _MAX_BYTES:
-                break
+        for queue in queues:
+            while queue and len(batch) < _MAX_OPERATIONS and size < _MAX_BYTES:
+                operation = queue.popleft()
+                batch.append(operation)
+                rows += operation[0]
+                confirm |= operation[3]
+                for string in operation[1]:
+                    arguments.append(string)
+                    size += len(string)
         terms = {"lease": self._lease, "warm": self._warm, "read_retention": READ_RETENTION_MS}
         arguments[0] = orjson.dumps(terms | {"rows": rows})
         return batch, arguments, confirm
@@ -122,8 +137,9 @@ class Batcher:
                 waiter.set_result(reply)
 
     def _requeue(self, batch: list[_Operation]) -> None:
-        now, waiting = self._clock(), [*batch, *self.queue]
-        self.queue.clear()
+        now, waiting = self._clock(), [*batch, *self._in_order, *self._finishes]
+        self._in_order.clear()
+        self._finishes.clear()
         for operation in waiting:
             _, _, give_up, _, waiter = operation
             if waiter.done():
@@ -131,5 +147,4 @@ class Batcher:
             if now >= give_up:
                 waiter.set_exception(LedgerDown())
             else:
-                self.queue.append(operation)
-        self._wakes[1].set()
+                self._enqueue(operation)
