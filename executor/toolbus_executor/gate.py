@@ -1,6 +1,5 @@
 """The gate: every check that needs no I/O."""
 
-import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -139,7 +138,7 @@ class Gate:
                 call.resources = _resources(tool.resource(Context(call, self._surroundings, 0), call.args))
         except InvalidArguments as error:
             return outcome_for("invalid_args", str(error))
-        except (Exception, SystemExit, asyncio.CancelledError):
+        except BaseException:  # this runs in the worker's own task
             log.exception("A validator or the resource function of %s raised.", tool.name)
             return outcome_for("tool_code_failed")
         hasher = self._hasher.copy()

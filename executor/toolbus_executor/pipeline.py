@@ -254,7 +254,8 @@ class Pipeline:
 
     def _answer(self, call: Call, outcome: Outcome, encoded: bytes | None = None) -> None:
         """Publish the result and its audit event. A late outcome answers a second time."""
-        if call.answered == (outcome.code, outcome.effect):
+        # Replies can cross, and "unknown" must not follow what is known.
+        if call.answered and (outcome.effect == "unknown" or call.answered == (outcome.code, outcome.effect)):
             return
         call.answered = (outcome.code, outcome.effect)
         event = call_event(call, outcome, self.clock(), self.surroundings.secrets.redactor)

@@ -449,3 +449,31 @@ async def test_a_handler_that_cancels_its_own_task_is_answered(harness):
     h = await harness(Shop().add("pay", "write", cancel_self).tools)
 
     assert seen(await h.run().call("pay")) == ("OK", "applied")
+
+
+@pytest.mark.parametrize("error", [SystemExit, asyncio.CancelledError, GeneratorExit])
+async def test_no_error_in_the_gate_stops_the_executor(harness, error):
+    def resource(args):
+        raise error
+
+    h = await harness(Shop().add("pay", "write", resource=resource).add("look", "read").tools)
+    assert seen(await h.run().call("pay")) == ("TOOL_FAILED", "none")
+    assert (await h.run().call("look")).ok
+
+
+async def test_a_slow_reply_about_an_overdue_write_does_not_follow_its_late_outcome(fleet):
+    shop = Shop()
+    worker = await fleet.worker(shop.add_plain("pay", "write", shop.held_plain, timeout=0.1).tools)
+    pipeline, finish = worker.pipeline, worker.pipeline.ledger.finish
+
+    async def crossing(call, outcome, encoded, overdue=False, **more):
+        reply = await finish(call, outcome, encoded, overdue, **more)
+        if overdue:
+            shop.go_plain.set()
+            await until(lambda: call.answered)
+        return reply
+
+    pipeline.ledger.finish = crossing
+    assert (await (await fleet.client()).run(fleet.session()).call("pay")).effect == "applied"
+    await worker.drained()
+    assert [event["effect"] for event in await fleet.audit(tool="pay")] == ["applied"]

@@ -410,3 +410,17 @@ async def test_a_repeat_waits_to_see_whether_the_write_since_has_an_effect(harne
     shop.go.set()
     assert (await run.result(again.call_id)).replayed == (bookings == 1)
     assert shop.ran.count(("book", 0)) == bookings
+
+
+async def test_a_repeat_that_waits_keeps_its_round_when_a_later_write_overtakes_it(harness):
+    shop = Shop()
+    h = await harness(shop.add("book", "write", shop.held).add("note", "write").tools)
+    run = h.run()
+    await run.call("book", wait=0)
+    await shop.started()
+    again = await run.call("book", wait=0)
+    await run.call("note")
+
+    shop.go.set()
+    assert (await run.result(again.call_id)).replayed
+    assert shop.ran == [("book", 0), ("note", 0)]

@@ -96,7 +96,7 @@ class Model:
                 self.runs[write.session].steps.setdefault((write.step, write.same, ""), write.id)
             return self._claim_again(self.records[write.id], owner)
         run = self.runs[write.session]
-        round_ = run.rounds.get(write.step, run.count + 1)
+        round_ = run.rounds.get(write.step or write.id, run.count + 1)
         twin, stored = (self.follow(write.resumes), True) if write.resumes else self._twin(write, run, round_)
         if write.resumes and not twin:
             return "forgotten"
@@ -112,6 +112,8 @@ class Model:
             return self._begin(write, "unknown", round_, approved, orphan=True).shown()
         running = twin and not conflict and twin.state == "running"
         if (running and not stored) or (not twin and self._blocked(write)):
+            if counted:
+                run.enter(write.step or write.id, round_)
             return "wait"
         if counted:
             run.enter(write.step, round_)

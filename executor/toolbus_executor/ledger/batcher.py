@@ -38,7 +38,7 @@ class Batcher:
         timed: Callable[[float], None],
     ) -> None:
         self.failing = False
-        # Claims keep their order. Each finish is of another call, so those may overtake.
+        # Claims keep their order. A finish may overtake anything: the script fences it.
         self._in_order: deque[_Operation] = deque()
         self._finishes: deque[_Operation] = deque()
         self._store, self._prefix, self._clock, self._timed = store, prefix, clock, timed

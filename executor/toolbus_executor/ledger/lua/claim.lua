@@ -69,7 +69,10 @@ local function answer_by_twin(record, op, run, twin, replay, counted)
   local head = twin.head
   local waits = head.state == 'running' and not late(op)
   -- The very same write joins at once, so that asking after it or cancelling it finds the one that runs.
-  if waits and replay ~= 'stored' then return { 'wait', twin.id } end
+  if waits and replay ~= 'stored' then
+    if counted and op.tool.write then hold_round(op, run) end
+    return { 'wait', twin.id }
+  end
   if counted then spend_budget(op, run) end
   if op.tool.untrusted then mark_untrusted(op) end
   if replay == 'cached' then replay = 'stored' end
@@ -115,7 +118,10 @@ local function claim_fresh(record, op, run, counted, approved, request)
 
   if tool.write then
     local delay = delay_of_write(record, op, approved)
-    if delay then return delay end
+    if delay then
+      if counted then hold_round(op, run) end
+      return delay
+    end
     if op.terms and not (approved and approved.head.terms == op.terms) then
       take_place(op, run, counted, approved)
       ask_for_approval(record, op, run, request)
@@ -148,7 +154,7 @@ end
 
 -- A call id that is new. It may be a repeat of an earlier call, its twin.
 local function claim_new(record, op, refusal, request)
-  local run = open_run(op.scope .. ':' .. op.run, op.step)
+  local run = open_run(op.scope .. ':' .. op.run, op.step or op.tool.write and op.call)
   local twin, replay = twin_of(op, run)
   if op.resumes and not twin then return { 'forgotten' } end
   -- A model that loops on refused or repeated calls spends its budget too. A resumed checkpoint does not.

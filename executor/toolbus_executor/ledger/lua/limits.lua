@@ -65,6 +65,13 @@ local function keep_run(op, run, ms)
   call('PEXPIRE', session_key(op), SESSION_MEMORY)
 end
 
+-- A write that has to wait keeps its place among the run's rounds, which is what decides if it is a repeat.
+local function hold_round(op, run)
+  if run.round <= run.rounds then return end
+  call('HSET', run.key, 'rounds', run.round, 'step:' .. (op.step or op.call), run.round)
+  keep_run(op, run, math.max(op.deadline - now, 0) + HOUR)
+end
+
 local function spend_budget(op, run)
   run.rounds = math.max(run.round, run.rounds)
   if op.step then
