@@ -20,6 +20,7 @@ SECTIONS: dict[str, type[settings.Settings]] = {
     "Issuer": settings.IssuerSettings,
     "Kafka: agent services, executors and auditors": settings.KafkaSettings,
     "Agent service": settings.ClientSettings,
+    "Probes and metrics: executors and forwarders": settings.roles.WatchedSettings,
     "Executor": settings.ExecutorSettings,
     "Auditor": settings.AuditSettings,
     "Audit sinks": SinkSettings,

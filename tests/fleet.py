@@ -39,12 +39,12 @@ async def until(condition, seconds=60):
 
 
 class Executor:
-    """A `toolbus run` process."""
+    """A `toolbus` process, as a rule `toolbus run`."""
 
-    def __init__(self, target, env, log, arguments=()):
+    def __init__(self, arguments, env, log):
         self._log = log
         with log.open("wb") as out:
-            command = [sys.executable, "-m", "toolbus", "run", target, *arguments]
+            command = [sys.executable, "-m", "toolbus", *arguments]
             self.process = subprocess.Popen(command, env=env, cwd=ROOT, stdout=out, stderr=out)
 
     @property
@@ -113,9 +113,12 @@ class Fleet:
 
     def spawn(self, target, *arguments, **env):
         """An executor in a process of its own; `await executor.ready()`."""
+        return self.background("run", target, *arguments, **env)
+
+    def background(self, *arguments, **env):
         self._spawned += 1
         log = self.folder / f"executor-{self._spawned}.log"
-        executor = Executor(target, os.environ | self.env | env, log, arguments)
+        executor = Executor(arguments, os.environ | self.env | env, log)
         self._stack.callback(executor.kill)
         return executor
 

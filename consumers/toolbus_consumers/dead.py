@@ -12,7 +12,7 @@ from toolbus_schemas.events import DEAD_LETTER, EXCERPT_BYTES, HINTS, DeadLetter
 from toolbus_schemas.framing import Rejected
 from toolbus_schemas.settings import KafkaSettings
 
-_MEANINGS = HINTS | {
+MEANINGS = HINTS | {
     "not_avro": "it is not a toolbus record",
     "unknown_fingerprint": "it is Avro, but not a call of this version of toolbus",
     "malformed": "it starts like a call, but cannot be decoded",
@@ -26,7 +26,7 @@ def place(letter: DeadLetter) -> str:
 
 
 def meaning(letter: DeadLetter) -> str:
-    return _MEANINGS.get(letter["reason"], "")
+    return MEANINGS.get(letter["reason"], "")
 
 
 async def letters(settings: KafkaSettings, since: float | None = None) -> AsyncGenerator[DeadLetter, None]:

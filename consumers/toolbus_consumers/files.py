@@ -102,10 +102,10 @@ class _Reader:
         elif self._batch and self._batch.has_room():
             self._batch.lines.append(_Line(number, text, _base64(document.get("raw_data"))))
             self._batch.size += len(text)
-        elif document:
+        elif "class_uid" in document:
             self._found(Kind.FORGED, self._at(number), "no good seal covers this line")
         else:
-            self._found(Kind.UNREADABLE, self._at(number), "not a line of an audit file")
+            self._found(Kind.UNREADABLE, self._at(number), "not a line that the file sink writes")
 
     def _start_batch(self, where: str, text: bytes, document: dict[str, Any]) -> None:
         unmapped = document.get("unmapped")

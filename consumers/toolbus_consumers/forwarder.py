@@ -10,8 +10,9 @@ from contextlib import suppress
 
 from toolbus_consumers.batches import Checked, check_record, position
 from toolbus_consumers.delivery import Delivery
-from toolbus_consumers.findings import Kind
+from toolbus_consumers.findings import Finding, Kind
 from toolbus_consumers.formats import Item
+from toolbus_consumers.health import Health
 from toolbus_consumers.links import Link, Links
 from toolbus_consumers.parked import Parked, read_held
 from toolbus_consumers.sinks import Sink
@@ -45,12 +46,13 @@ class Forwarder:
         self._sink, self._parked = sink, parked
         self._delivery = Delivery(sink, parked, settings.fleet)
         self._group: Group | None = None
-        self._shipped = 0
+        self.health = Health()
         # The next delivery, and those under way with the records that they finish.
         self._items: list[Item] = []
         self._records: list[Record] = []
         self._unknown: list[Record] = []
         self._bytes, self._due = 0, 0.0
+        self._watch: list[asyncio.Task[None]] = []
         self._under_way: deque[tuple[asyncio.Task[None], list[Record], int]] = deque()
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -63,7 +65,7 @@ class Forwarder:
             if work.done():
                 work.result()
         finally:
-            tasks = [work, stopped, *(task for task, *_ in self._under_way)]
+            tasks = [work, stopped, *self._watch, *(task for task, *_ in self._under_way)]
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
@@ -74,12 +76,21 @@ class Forwarder:
     async def _forward(self, stop: asyncio.Event) -> None:
         topic = topics.audit(self._fleet)
         group = self._group = await self._bus.group(topic, self._group_name)
-        log.info("Forwarding %s as group %s.", topic, self._group_name)
+        self._watch.append(asyncio.create_task(self.health.follow(group)))
+        log.info(
+            "Forwarding %s as group %s, from where that group stopped. A new --name starts from the oldest.",
+            topic,
+            self._group_name,
+        )
         await self._release_held()
         report_at = time.monotonic() + _REPORT_SECONDS
         while not stop.is_set():
             await self._follow_keys()
-            for record in await group.fetch(_FETCH_RECORDS):
+            records = await group.fetch(_FETCH_RECORDS)
+            if lost := [_expired(topic, *hole) for hole in group.expired()]:
+                self._items += self._alerts(lost, int(time.time() * 1000))
+                await self._ship()
+            for record in records:
                 await self._add(record, await self._check_patiently(record))
                 self._records.append(record)
                 if self._bytes >= DELIVERY_BYTES:
@@ -89,7 +100,7 @@ class Forwarder:
             await self._settle(self._sink.window)
             if time.monotonic() >= report_at:
                 report_at = time.monotonic() + _REPORT_SECONDS
-                log.info("Progress.", extra={"shipped": self._shipped, "lag": group.lag()})
+                log.info("Progress.", extra={"shipped": self.health.shipped, "lag": group.lag()})
             await asyncio.sleep(0)  # `fetch` does not yield while it has records at hand
         await self._ship()
         await self._settle(0)
@@ -123,14 +134,17 @@ class Forwarder:
         elif _needs_key(checked):
             self._unknown.append(record)
         if findings:
-            log.error("%d alert(s). The first: %s", len(findings), findings[0])
             # The batch's own time, so that the same alert raised again lands in the same index.
-            when = seal.head["time"] if seal else int(time.time() * 1000)
-            items += [self._sink.format.alert(finding, self._fleet, when) for finding in findings]
+            items += self._alerts(findings, seal.head["time"] if seal else int(time.time() * 1000))
         if not self._records:
             self._due = time.monotonic() + LINGER_SECONDS
         self._items += items
         self._bytes += sum(len(item.body) for item in items) if seal else len(record.value or b"") + 1000
+
+    def _alerts(self, findings: list[Finding], when: int) -> list[Item]:
+        log.error("%d alert(s). The first: %s", len(findings), findings[0])
+        self.health.alerts += len(findings)
+        return [self._sink.format.alert(finding, self._fleet, when) for finding in findings]
 
     async def _link(self, record: Record, checked: Checked) -> Link:
         assert checked.seal
@@ -159,7 +173,7 @@ class Forwarder:
             task, records, count = self._under_way[0]
             await task
             self._under_way.popleft()
-            self._shipped += count
+            self.health.shipped += count
             for record in records:
                 self._group.finish(record)
 
@@ -180,6 +194,11 @@ class Forwarder:
                 await self._ship()
                 await self._settle(0)
                 path.unlink()
+
+
+def _expired(topic: str, partition: int, offsets: range) -> Finding:
+    detail = f"offsets {offsets[0]} to {offsets[-1]} left the topic before they were forwarded"
+    return Finding(Kind.REMOVED, f"{topic}:{partition}:{offsets[0]}", detail)
 
 
 def _needs_key(checked: Checked) -> bool:

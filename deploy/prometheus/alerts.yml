@@ -74,3 +74,18 @@ groups:
         annotations:
           summary: The approval queue has not been empty for four hours.
           description: See `toolbus approvals list`.
+
+      - alert: ToolbusAuditStalled
+        expr: toolbus_audit_lag > 0 and increase(toolbus_audit_shipped_total[10m]) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Audit events wait, and the sink takes none.
+          description: The forwarder's log gives the cause. Events are lost once the topic's retention passes.
+
+      - alert: ToolbusAuditDamaged
+        expr: increase(toolbus_audit_alerts_total[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The forwarder has found audit events altered, forged or missing.
+          description: Its log and the sink have the findings. See `toolbus audit verify`.

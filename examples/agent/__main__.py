@@ -1,7 +1,7 @@
 """python -m examples.agent [QUESTION]
 
-The model is scripted unless OPENAI_API_KEY is set. Meridian's tools run in this process unless TOOLBUS_KAFKA
-names a fleet that serves them, as `toolbus dev examples.meridian.tools:tools` does.
+The model is scripted unless OPENAI_API_KEY is set. Meridian's tools run in this process unless there is a
+fleet: TOOLBUS_KAFKA names one, or `toolbus dev examples.meridian.tools:tools` is running in this folder.
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 from toolbus import Client, Issuer, Run
@@ -21,7 +22,8 @@ USER: dict[str, Any] = {"tenant": "meridian-eu", "user": "emp_1", "roles": ["acc
 
 @asynccontextmanager
 async def new_run() -> AsyncIterator[Run]:
-    if os.environ.get("TOOLBUS_KAFKA"):
+    if os.environ.get("TOOLBUS_KAFKA") or Path(".toolbus/env").exists():
+        print("The tools run on the fleet.", file=sys.stderr)
         session = Issuer().issue(service="example", **USER)  # in production, your middleware does this
         async with Client("example") as client:
             yield client.run(session)

@@ -34,6 +34,29 @@ async def test_verify_names_the_event_and_its_record(topic):
     )
 
 
+async def test_verify_passes_over_no_file_in_silence(topic):
+    await topic.write(topic.log.chain(2, closed=True))
+    out, empty = topic.folder / "out", topic.folder / "empty"
+    await topic.forward("file", folder=out / "day1")
+    [genuine] = (out / "day1").iterdir()
+    (out / "notes.txt").touch()
+    empty.mkdir()
+
+    async def verify(*paths):
+        ran = await invoke(topic, audit.app, "verify", *map(str, paths))
+        return ran.exit_code, ran.output
+
+    code, said = await verify(out)
+    assert code == 0 and "6 genuine" in said and "notes.txt is not a .jsonl file" in said
+    assert (await verify(out, empty))[0] == 2
+    (empty / "a.jsonl").touch()
+    assert (await verify(empty))[0] == 2
+    (out / "B.JSONL").write_text(genuine.read_text().replace("lookup_account", "other"))
+    assert (await verify(out))[0] == 1
+    (out / "old.jsonl.gz").touch()
+    assert "Unpack it" in (await verify(out))[1]
+
+
 async def test_search(topic):
     start = int(time.time() * 1000) - 60_000
     unknown = event(time=start + 1500, run="r1", step="s2", tool="refund", code="OUTCOME_UNKNOWN")
@@ -62,6 +85,7 @@ async def test_search(topic):
     shown = await invoke(topic, audit.app, "search")
     lines = shown.stdout.splitlines()
     assert len(lines) == 5 and all(map(str.isprintable, lines)) and "altered" in shown.stderr
+    assert shown.exit_code == 1
     assert lines[4].split()[5] == "TOOL_NOT_ALLOWED"
 
     heading, _, *steps = (await invoke(topic, audit.app, "search", "--run", "r1")).stdout.splitlines()
@@ -70,7 +94,7 @@ async def test_search(topic):
         ["+0.000s", "1", "lookup_account", "OK"],
         ["+1.500s", "2", "refund", "OUTCOME_UNKNOWN"],
     ]
-    for bad in (["--since", "yesterday"], ["--code", "NOPE"]):
+    for bad in (["--since", "yesterday"], ["--code", "NOPE"], ["--since", "1h", "--until", "2h"]):
         assert (await invoke(topic, audit.app, "search", *bad)).exit_code == 2
 
 
@@ -106,3 +130,4 @@ async def test_dead_letters(topic):
     shown = (await invoke(topic, dead.app, "show", "2:7")).stdout
     assert "not sealed with this session's key" in shown and shown.replace("\n", "").isprintable()
     assert (await invoke(topic, dead.app, "show", "2:9")).exit_code == 1
+    assert (await invoke(topic, dead.app, "list", "--reason", "bad_sig")).exit_code == 2

@@ -102,6 +102,19 @@ async def test_retention_raises_no_alarm(topic, hec):
     assert (await verify_topic(topic.auditor)).ok
 
 
+async def test_events_that_expire_before_they_are_forwarded_raise_an_alert(topic, hec):
+    values = topic.log.chain(6, 1)
+    await topic.write(values[:2])
+    await topic.forward("splunk", **hec.settings)
+    await topic.write(values[2:])
+    async with topic.admin() as admin:
+        await admin.delete_records({TopicPartition(topic.name, 0): RecordsToDelete(4)})
+    await topic.forward("splunk", **hec.settings)
+    assert sorted(numbers(hec)) == [0, 1, 4, 5]
+    [alert] = hec.alerts()
+    assert alert["status_code"] == "removed" and "offsets 2 to 3" in alert["message"]
+
+
 async def test_rebalances_raise_no_false_alarm(topic):
     chains, out = [topic.log.chain(9) for _ in range(4)], topic.folder / "out"
 

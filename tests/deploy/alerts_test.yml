@@ -11,6 +11,9 @@ tests:
       - {series: 'toolbus_calls_total{job="a",tool="t",code="OK"}', values: 0+100x30}
       - {series: 'toolbus_calls_total{job="a",tool="t",code="NOT_FOUND"}', values: 0+100x30}
       - {series: 'toolbus_calls_total{job="a",tool="t",code="TIMEOUT"}', values: 0+1x30}
+      - {series: 'toolbus_audit_lag{job="a"}', values: 3x30}
+      - {series: 'toolbus_audit_shipped_total{job="a"}', values: 0+9x30}
+      - {series: 'toolbus_audit_alerts_total{job="a"}', values: 0x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
@@ -28,10 +31,13 @@ tests:
       - {series: 'toolbus_ledger_duration_seconds_bucket{job="a",le="+Inf"}', values: 0+9x300}
       - {series: 'toolbus_rejected_records_total{job="a",reason="bad_seal"}', values: 0+1x300}
       - {series: 'toolbus_process_restarts_total{job="a"}', values: 0+1x300}
+      - {series: 'toolbus_audit_lag{job="a"}', values: 3x300}
+      - {series: 'toolbus_audit_shipped_total{job="a"}', values: 9x300}
+      - {series: 'toolbus_audit_alerts_total{job="a"}', values: 0+1x300}
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing", alertname!="ToolbusAbsent"})
         eval_time: 5h
-        exp_samples: [{labels: "{}", value: 8}]
+        exp_samples: [{labels: "{}", value: 10}]
       - expr: count(ALERTS{alertstate="firing", alertname="ToolbusAbsent"})
         eval_time: 6h
         exp_samples: [{labels: "{}", value: 1}]

@@ -94,10 +94,11 @@ def test_each_pod_gets_valid_settings_and_only_its_own_secrets(shell, tmp_path, 
     pod, secrets = start(("StatefulSet", "forwarder"), auditor_keys="{}", sink_token="t")
     assert secrets == {"forwarder"}
     assert AuditSettings.load().auditor_keys.name == "auditor-keys"
+    assert pod["containers"][0]["ports"][0]["containerPort"] == AuditSettings.load().http_port
     assert SinkSettings.load().sink_url == "https://splunk:8088"
 
 
-def test_only_executors_reach_redis_and_only_scrapers_reach_them():
+def test_only_executors_reach_redis_and_only_scrapers_reach_a_pod():
     rendered = render([*MOST, "networkPolicy.tools[0].ports[0].port=5432"])
     executor, forwarder = (rendered["NetworkPolicy", role]["spec"] for role in ("executor", "forwarder"))
 
@@ -107,7 +108,7 @@ def test_only_executors_reach_redis_and_only_scrapers_reach_them():
     assert ports(executor) & ports(forwarder) == {53, 9092}
     assert {6379, 5432} <= ports(executor)
     assert executor["ingress"][0]["from"]
-    assert "ingress" not in forwarder
+    assert forwarder["ingress"] == executor["ingress"]
     assert (
         "ingress" not in render([*LEAST, "networkPolicy.scrapers=null"])["NetworkPolicy", "executor"]["spec"]
     )

@@ -12,7 +12,8 @@ from examples.meridian.tools import tools
 
 
 @pytest.fixture(autouse=True)
-def plain_environment(monkeypatch):
+def plain_environment(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
         if name.startswith(("OPENAI_", "TOOLBUS_")) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)

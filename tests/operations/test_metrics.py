@@ -64,7 +64,14 @@ async def test_metrics(fleet, collector):
     gate.unlink()
     assert not await port.shows(0, "toolbus_ledger_duration_seconds_count")
     assert "chosen" not in (await port.get("/metrics")).text
-    assert_deploy_and_manual_use_only(await port.samples())
+    forwarder = fleet.background("audit", "forward", "stdout", **WATCHED)
+    await until(lambda: "on port" in forwarder.log)
+    audit = Port(forwarder)
+    await until(lambda: audit.says("/readyz", "ok"))
+    await until(lambda: '"class_uid":6003' in forwarder.log)
+    await until(lambda: audit.shows(0, "toolbus_audit_lag"))
+    assert await audit.says("/livez", "ok") and not await audit.shows(0, "toolbus_audit_shipped_total")
+    assert_deploy_and_manual_use_only(await port.samples() + await audit.samples())
 
     assert await executor.stop() == 0
     [pushed] = exports[-1].resource_metrics

@@ -24,7 +24,7 @@ async def test_a_whole_call_needs_only_the_printed_acls(secured, redis_server, s
     executing = login("executor", executor_keys=keys / "executor.json", redis=redis_server.url)
     auditor = login("auditor", auditor_keys=keys / "auditor.json")
 
-    executor = Executor("tests.cli.shop:tools", executing, tmp_path / "executor.log")
+    executor = Executor(["run", "tests.cli.shop:tools"], executing, tmp_path / "executor.log")
     try:
         await executor.ready()
         called = await shell("call", "book", "--json", **agent)

@@ -59,13 +59,16 @@ def forward(
     """Verify the audit log and ship it to a sink, until interrupted.
 
     The TOOLBUS_SINK_* settings say where the sink is. Only what it has accepted is committed. Exits with 1
-    if the sink rejects the credentials, the index or the certificate.
+    if the sink rejects the credentials, the index or the certificate. With TOOLBUS_HTTP_PORT, it serves
+    /livez, /readyz and /metrics.
     """
     import asyncio
     import signal
+    from contextlib import ExitStack
 
     import uvloop
 
+    from toolbus.endpoints import Watched, endpoints
     from toolbus_consumers.forwarder import Forwarder
     from toolbus_consumers.parked import Parked
     from toolbus_consumers.settings import SinkSettings
@@ -87,7 +90,13 @@ def forward(
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         parked = Parked(own.sink_parked_folder, group)
-        await Forwarder(settings, group, make_sink(sink, own, settings.fleet), parked).run(stop)
+        forwarder = Forwarder(settings, group, make_sink(sink, own, settings.fleet), parked)
+        with ExitStack() as stack:
+            if settings.http_port is not None:
+                health = forwarder.health
+                watched = Watched(health.not_live, health.not_ready, health.families)
+                stack.enter_context(endpoints(watched, settings.http_host, settings.http_port))
+            await forwarder.run(stop)
 
     try:
         uvloop.run(run())
@@ -129,13 +138,25 @@ def _verify_files(paths: list[Path], keys: Path | None, whole: bool) -> "Report"
     from toolbus_schemas.keys import KeyFile
 
     key_file = KeyFile(FileAuditSettings.load(auditor_keys=keys).auditor_keys, "auditor")
-    files = [file for path in paths for file in (path.glob("*.jsonl") if path.is_dir() else [path])]
-    if not files:
-        fail(f"There is no .jsonl file in {paths[0]}.", BAD_USAGE)
+    files: list[Path] = []
+    skipped: list[Path] = []
+    for path in paths:
+        inside = [file for file in path.rglob("*") if file.is_file()]
+        logs = [file for file in inside if file.suffix.lower() == ".jsonl"] if path.is_dir() else [path]
+        if not logs:
+            fail(f"There is no .jsonl file in {path}.", BAD_USAGE)
+        if packed := next((file for file in (path, *inside) if file.suffix.lower() == ".gz"), None):
+            fail(f"{packed} is compressed. Unpack it first.", BAD_USAGE)
+        files += logs
+        skipped += sorted({*inside} - {*logs})
     try:
-        return verify_files(files, key_file, whole)
+        report = verify_files(files, key_file, whole)
     except OSError as error:
         fail(f"Cannot read {error.filename}: {error.strerror}.", BAD_USAGE)
+    if report.ok and not report.chains:
+        fail("These files hold no audit batch, so they prove nothing.", BAD_USAGE)
+    report.notes.extend(f"{file} is not a .jsonl file, and was not read." for file in skipped)
+    return report
 
 
 def _verify_topic(keys: Path | None) -> "Report":
@@ -177,7 +198,8 @@ def search(
 ) -> None:
     """List the genuine events that match, oldest first.
 
-    With --run, they are shown as a timeline. With --json, each is one line.
+    With --run, they are shown as a timeline. With --json, each is one line. Exits with 1 if a record
+    could not be verified.
     """
     import uvloop
 
@@ -185,7 +207,14 @@ def search(
     from toolbus_schemas.settings import AuditSettings
 
     query = _query(call, since, until, tenant=tenant, user=user, run=run, tool=tool, code=code)
-    events, count = uvloop.run(latest(matching(AuditSettings.load(), query, _warn), limit))
+    damaged = False
+
+    def note(finding: "Finding") -> None:
+        nonlocal damaged
+        damaged = True
+        _warn(finding)
+
+    events, count = uvloop.run(latest(matching(AuditSettings.load(), query, note), limit))
     if not events:
         print("No event matches.", file=sys.stderr)
     elif as_json:
@@ -194,6 +223,8 @@ def search(
         print(*(timeline(events) if run else table([HEADINGS, *map(row, events)])), sep="\n")
     if count > limit:
         print(f"These are the latest {limit} of {count}. Raise --limit for more.", file=sys.stderr)
+    if damaged:
+        fail("Some records could not be verified, so matches may be missing.")
 
 
 @app.command()
@@ -240,7 +271,10 @@ def _query(call: str | None, since: str | None, until: str | None, **fields: str
         wanted["code"] = wanted["code"].upper()
         if wanted["code"] not in Codes.__members__:
             fail(f"--code is one of {', '.join(Codes)}.", BAD_USAGE)
-    return Query(wanted, call, moment(since), moment(until))
+    start, end = moment(since), moment(until)
+    if start is not None and end is not None and start > end:
+        fail("--since is later than --until. As ages, that is --since 2h --until 1h.", BAD_USAGE)
+    return Query(wanted, call, start, end)
 
 
 def moment(text: str | None) -> float | None:

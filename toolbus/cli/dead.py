@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from toolbus.cli.audit import Json, Since, moment
-from toolbus.cli.failures import fail
+from toolbus.cli.failures import BAD_USAGE, fail
 
 if TYPE_CHECKING:
     from toolbus_schemas.events import DeadLetter
@@ -29,10 +29,13 @@ def list_letters(
     """List dead letters, oldest first. With --json, each is one line."""
     import uvloop
 
-    from toolbus_consumers.dead import letters, place
+    from toolbus_consumers.dead import MEANINGS, letters, place
     from toolbus_consumers.search import iso, table
     from toolbus_schemas.settings import KafkaSettings
     from toolbus_schemas.text import visible
+
+    if reason is not None and reason.lower() not in MEANINGS:
+        fail(f"--reason is one of {', '.join(MEANINGS)}.", BAD_USAGE)
 
     async def latest() -> "list[DeadLetter]":
         kept: dict[str, DeadLetter] = {}  # by place, since a record can be reported twice

@@ -1,22 +1,13 @@
 """The metrics, named once for both OTLP and Prometheus. No label has a value that a model can choose."""
 
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any, Literal
+
+from toolbus_schemas.metrics import Family
 
 from .board import Board
 from .tally import Row, added
 
 UNREGISTERED = "(unregistered)"  # stands for every name that a model made up, and can be no tool's
-
-
-@dataclass(frozen=True)
-class Family:
-    name: str
-    kind: Literal["counter", "gauge", "histogram"]  # a histogram is of seconds, and its values are rows
-    description: str
-    values: dict[tuple[str, ...], Any]
-    labels: tuple[str, ...] = ()
 
 
 def families(board: Board) -> list[Family]:

@@ -1,16 +1,14 @@
 """Starts whichever of the HTTP port and OTLP export the settings ask for. The other is never imported."""
 
-import logging
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from toolbus_schemas.settings import ExecutorSettings
 from toolbus_schemas.telemetry import otlp_exporter
 
 from .board import Board
-
-log = logging.getLogger("toolbus")
+from .metrics import families
 
 _LAST_EXPORT_MS = 3000
 
@@ -21,12 +19,10 @@ def monitored(board: Board, settings: ExecutorSettings) -> Iterator[bool]:
     exporter = otlp_exporter("metrics", "OTLPMetricExporter")
     with ExitStack() as stack:
         if settings.http_port is not None:
-            from .endpoints import Endpoints
+            from toolbus.endpoints import Watched, endpoints
 
-            server = stack.enter_context(Endpoints(board, settings.http_host, settings.http_port))
-            threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
-            stack.callback(server.shutdown)
-            log.info("Probes and metrics are on port %d.", server.server_address[1])
+            watched = Watched(board.not_live, board.not_ready, partial(families, board))
+            stack.enter_context(endpoints(watched, settings.http_host, settings.http_port))
         if exporter:
             from .otlp import start_export
 

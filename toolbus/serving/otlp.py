@@ -22,11 +22,11 @@ from opentelemetry.sdk.metrics.export import (
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
+from toolbus_schemas.metrics import BOUNDS, Family
 from toolbus_schemas.telemetry import resource
 
 from .board import Board
-from .metrics import Family, families
-from .tally import BOUNDS
+from .metrics import families
 
 
 def start_export(board: Board, exporter: Any, service: str) -> MeterProvider:

@@ -8,9 +8,7 @@ from collections.abc import Iterable
 from operator import add
 
 from toolbus_executor.observer import Observer
-
-# The upper bounds of the latency buckets, in seconds.
-BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+from toolbus_schemas.metrics import BOUNDS
 
 # A count for each bound, a count for all above them, and the sum of the seconds.
 Row = list[float]

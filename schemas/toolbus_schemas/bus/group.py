@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import cast
 
@@ -74,6 +74,11 @@ class KafkaGroup:
         # The set of a lost assignment is no longer looked at.
         if (unfinished := cast("KafkaRecord", record).unfinished) is not None:
             unfinished.discard(record.offset)
+
+    def expired(self) -> Iterator[tuple[int, range]]:
+        """Partitions and offsets that retention took before this group had read them. Each is told once."""
+        while self._reader.expired:
+            yield self._reader.expired.popleft()
 
     def lag(self) -> int:
         return sum(c.progress.lag(c.end) for c in self._reader.cursors.values() if c.progress)

@@ -91,6 +91,8 @@ class Cursor:
 class Reader:
     def __init__(self, cluster: Cluster, topic: str) -> None:
         self.cursors: dict[int, Cursor] = {}
+        # Partitions and offsets that left the log before they were read.
+        self.expired: deque[tuple[int, range]] = deque(maxlen=1024)
         self._cluster = cluster
         self._topic = topic
         self._loop = asyncio.get_running_loop()
@@ -260,6 +262,8 @@ class Reader:
                 f"Partition {number} of {self._topic} no longer has offset {cursor.position}, "
                 f"so it is read from {earliest}. Records may have outlived the topic's retention."
             )
+        if 0 < cursor.position < earliest:
+            self.expired.append((number, range(cursor.position, earliest)))
         cursor.restart_at(earliest)
         self._turns = deque(other for other in self._turns if other.unread)
 

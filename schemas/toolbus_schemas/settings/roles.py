@@ -168,11 +168,18 @@ class ClientSettings(KafkaSettings):
     service: Name | None = Field(None, description="The agent service's name, which picks its results topic.")
 
 
-class AuditSettings(KafkaSettings):
+class WatchedSettings(KafkaSettings):
+    http_host: str = Field("127.0.0.1", description="The address that probes and metrics are served on.")
+    http_port: int | None = Field(
+        None, ge=0, le=65535, description="The port for probes and metrics; unset, they are not served."
+    )
+
+
+class AuditSettings(WatchedSettings):
     auditor_keys: KeyFile = Field(description="The path of the key file that verifies the audit log.")
 
 
-class ExecutorSettings(KafkaSettings):
+class ExecutorSettings(WatchedSettings):
     executor_keys: KeyFile = Field(description="The path of the executors' key file.")
     redis: SecretStr = Field(
         description="Redis's URL: redis://host:port, redis+sentinel://host:port,host:port/MASTER or "
@@ -214,10 +221,6 @@ class ExecutorSettings(KafkaSettings):
     )
     tool_secrets_dir: DirectoryPath | None = Field(
         None, description="A folder with one file for each secret that tools ask for."
-    )
-    http_host: str = Field("127.0.0.1", description="The address that probes and metrics are served on.")
-    http_port: int | None = Field(
-        None, ge=0, le=65535, description="The port for probes and metrics; unset, they are not served."
     )
     log_level: Annotated[Literal["DEBUG", "INFO", "WARNING", "ERROR"], _UPPER] = Field(
         "INFO", description="The lowest level that is logged: DEBUG, INFO, WARNING or ERROR."

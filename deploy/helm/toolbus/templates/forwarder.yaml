@@ -21,7 +21,20 @@ spec:
       containers:
         - {{- include "toolbus.container" $role | nindent 10 }}
             - {name: TOOLBUS_SINK_PARKED_FOLDER, value: /data/parked}
+            - {name: TOOLBUS_HTTP_HOST, value: 0.0.0.0}
+            - {name: TOOLBUS_HTTP_PORT, value: "9464"}
           args: [audit, forward, {{ .sink }}]
+          ports:
+            - {name: http, containerPort: 9464}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /livez, port: http}
+            initialDelaySeconds: 30
+            periodSeconds: 10
+            timeoutSeconds: 5
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             - {name: settings, mountPath: /secrets/settings, readOnly: true}

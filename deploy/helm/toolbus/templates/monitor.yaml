@@ -8,7 +8,10 @@ metadata: {{- include "toolbus.metadata" $role | nindent 2 }}
     {{- end }}
 spec:
   selector:
-    matchLabels: {{- include "toolbus.labels" $role | nindent 6 }}
+    # The executors and the forwarder.
+    matchLabels:
+      app.kubernetes.io/name: toolbus
+      app.kubernetes.io/instance: {{ quote .Release.Name }}
   podMetricsEndpoints:
     - {port: http, path: /metrics}
 {{- end }}

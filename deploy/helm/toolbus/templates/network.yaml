@@ -14,7 +14,7 @@ spec:
     matchLabels: {{- include "toolbus.labels" (list $ $name) | nindent 6 }}
   policyTypes: [Ingress, Egress]
   {{- /* An empty `from` would let everyone in. */}}
-  {{- if and (eq $name "executor") $.Values.networkPolicy.scrapers }}
+  {{- if $.Values.networkPolicy.scrapers }}
   ingress:
     - from: {{ toJson $.Values.networkPolicy.scrapers }}
       ports: [{port: http}]

@@ -1,31 +1,52 @@
 """/livez, /readyz and /metrics. They have threads of their own, so that they answer for a blocked loop."""
 
+import logging
 import socket
-from collections.abc import Iterator
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler
 from itertools import accumulate
 from socketserver import ThreadingTCPServer
+from typing import NamedTuple
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from toolbus_schemas.metrics import BOUNDS, Family
 from toolbus_schemas.settings import SettingsError
 
-from .board import Board
-from .metrics import families
-from .tally import BOUNDS
+log = logging.getLogger("toolbus")
 
 _UPPER_BOUNDS = [*(str(float(bound)) for bound in BOUNDS), "+Inf"]
 
 
-class Endpoints(ThreadingTCPServer):
+class Watched(NamedTuple):
+    """A probe gives its problems, if there are any. All three are called from other threads."""
+
+    not_live: Callable[[], list[str]]
+    not_ready: Callable[[], list[str]]
+    families: Callable[[], list[Family]]
+
+
+@contextmanager
+def endpoints(watched: Watched, host: str, port: int) -> Iterator[None]:
+    with _Server(watched, host, port) as server:
+        threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
+        log.info("Probes and metrics are on port %d.", server.server_address[1])
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+class _Server(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, board: Board, host: str, port: int) -> None:
-        self.board = board
+    def __init__(self, watched: Watched, host: str, port: int) -> None:
+        self.watched = watched
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
             super().__init__((host, port), _Handler)
@@ -37,7 +58,7 @@ class Endpoints(ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Endpoints
+    server: _Server
     timeout = 5
 
     def handle(self) -> None:
@@ -45,10 +66,10 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        board, path = self.server.board, self.path.partition("?")[0]
+        watched, path = self.server.watched, self.path.partition("?")[0]
         if path == "/metrics":
-            self._reply(200, generate_latest(_Scrape(board)))
-        elif probe := {"/livez": board.not_live, "/readyz": board.not_ready}.get(path):
+            self._reply(200, generate_latest(_Scrape(watched)))
+        elif probe := {"/livez": watched.not_live, "/readyz": watched.not_ready}.get(path):
             problems = probe()
             self._reply(503 if problems else 200, "\n".join([*(problems or ["ok"]), ""]).encode())
         else:
@@ -66,11 +87,11 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class _Scrape(Collector):
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, watched: Watched) -> None:
+        self._watched = watched
 
     def collect(self) -> Iterator[Metric]:
-        for family in families(self._board):
+        for family in self._watched.families():
             name = family.name.replace(".", "_")
             if family.kind == "histogram":
                 histogram = HistogramMetricFamily(
