@@ -104,8 +104,9 @@ class Port:
         families = text_string_to_metric_families((await self.get("/metrics")).text)
         return [sample for family in families for sample in family.samples]
 
+    async def total(self, name, **labels):
+        samples = await self.samples()
+        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
     async def shows(self, value, name, **labels):
-        found = [
-            s.value for s in await self.samples() if s.name == name and labels.items() <= s.labels.items()
-        ]
-        return sum(found) == value
+        return await self.total(name, **labels) == value

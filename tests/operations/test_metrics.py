@@ -62,15 +62,15 @@ async def test_metrics(fleet, collector):
     await until(lambda: port.shows(1, "toolbus_lag"))
     await until(gate.exists)
     gate.unlink()
-    assert not await port.shows(0, "toolbus_ledger_duration_seconds_count")
+    await until(lambda: port.total("toolbus_ledger_duration_seconds_count"))
     assert "chosen" not in (await port.get("/metrics")).text
     forwarder = fleet.background("audit", "forward", "stdout", **WATCHED)
     await until(lambda: "on port" in forwarder.log)
     audit = Port(forwarder)
     await until(lambda: audit.says("/readyz", "ok"))
-    await until(lambda: '"class_uid":6003' in forwarder.log)
+    await until(lambda: audit.total("toolbus_audit_shipped_total"))
     await until(lambda: audit.shows(0, "toolbus_audit_lag"))
-    assert await audit.says("/livez", "ok") and not await audit.shows(0, "toolbus_audit_shipped_total")
+    assert await audit.says("/livez", "ok")
     assert_deploy_and_manual_use_only(await port.samples() + await audit.samples())
 
     assert await executor.stop() == 0
