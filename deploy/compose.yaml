@@ -45,7 +45,9 @@ services:
 
   redis:
     image: docker.io/library/redis:8
-    command: redis-server --appendonly yes --appendfsync always --maxmemory-policy noeviction --protected-mode no
+    command: >-
+      redis-server --appendonly yes --appendfsync always --maxmemory-policy noeviction --protected-mode no
+      --save "" --auto-aof-rewrite-min-size 512mb --auto-aof-rewrite-percentage 300
     volumes: ["redis:/data"]
     networks: [ledger]
     restart: unless-stopped

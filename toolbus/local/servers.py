@@ -46,6 +46,9 @@ class Redis(Node):
             "appendfsync": "always",
             "maxmemory-policy": "noeviction",
             "save": '""',
+            # The ledger churns, so by default Redis would spend a fifth of its CPU rewriting the log.
+            "auto-aof-rewrite-min-size": "512mb",
+            "auto-aof-rewrite-percentage": 300,
             **(config or {}),
         }
         self.arguments = ["redis.conf"]
