@@ -1,5 +1,4 @@
 import asyncio
-import inspect
 from contextlib import asynccontextmanager
 
 from aiokafka.admin import AIOKafkaAdminClient
@@ -90,9 +89,3 @@ async def read_until(source, last):
         while last not in seen:
             seen += values(await source.fetch(64))
     return list(dict.fromkeys(seen))
-
-
-async def until(condition):
-    async with asyncio.timeout(PATIENCE):
-        while not (await result if inspect.isawaitable(result := condition()) else result):
-            await asyncio.sleep(0.02)

@@ -8,7 +8,8 @@ from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchResponse_v3
 
-from tests.bus.helpers import Fleet, deliver, numbered, read, until, values
+from tests.bus.helpers import Fleet, deliver, numbered, read, values
+from tests.fleet import until
 from toolbus_schemas.bus import BusError
 from toolbus_schemas.bus import group as group_module
 from toolbus_schemas.bus.cluster import Cluster

@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from tests.bus.helpers import Fleet, deliver, numbered, read, read_until, until
+from tests.bus.helpers import Fleet, deliver, numbered, read, read_until
+from tests.fleet import until
 from toolbus.local.servers import Kafka
 from toolbus_schemas.bus import BusError
 from toolbus_schemas.bus import group as group_module

@@ -6,7 +6,8 @@ import pytest
 from aiokafka import AIOKafkaConsumer
 from aiokafka.admin import NewTopic
 
-from tests.bus.helpers import deliver, numbered, until, values
+from tests.bus.helpers import deliver, numbered, values
+from tests.fleet import until
 from toolbus.local.ports import free_port
 from toolbus_schemas.bus import MAX_RECORD_BYTES, BusError, Undeliverable
 from toolbus_schemas.bus.kafka import KafkaBus

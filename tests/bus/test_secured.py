@@ -7,8 +7,9 @@ from contextlib import AsyncExitStack
 import pytest
 from typer.testing import CliRunner
 
-from tests.bus.helpers import Fleet, deliver, read, read_until, until, values
+from tests.bus.helpers import Fleet, deliver, read, read_until, values
 from tests.bus.secured import KEY_PASSWORD, Authority, secured, token  # noqa: F401
+from tests.fleet import until
 from toolbus.cli.topics import app
 from toolbus_schemas import topics
 from toolbus_schemas.bus import BusError
