@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.audit.logs import HOSTILE, altered, event
-from tests.bus.helpers import until
+from tests.fleet import until
 from toolbus.cli import audit, dead
 from toolbus.local.process import Child
 from toolbus_consumers.search import iso, parse_time

@@ -13,7 +13,7 @@ from aiokafka.admin import RecordsToDelete
 
 from tests.audit.logs import Log, altered, event
 from tests.audit.receivers import Bulk, Hec
-from tests.bus.helpers import until
+from tests.fleet import until
 from toolbus.local.process import Child
 from toolbus_consumers import links
 from toolbus_consumers.files import verify_files

@@ -11,7 +11,7 @@ import pytest
 from tests.audit.logs import HOSTILE, Log, event
 from tests.audit.receivers import POISON, RSYSLOGD, Bulk, Hec, free_port, rsyslog
 from tests.audit.sending import LOG, items, send, sink_of
-from tests.bus.helpers import until
+from tests.fleet import until
 from toolbus_consumers.batches import check_record
 from toolbus_consumers.files import verify_files
 from toolbus_consumers.sinks import Busy, SinkError

@@ -6,7 +6,8 @@ from contextlib import asynccontextmanager
 
 from tests.audit.logs import Log, toolbus
 from tests.audit.sending import sink_of
-from tests.bus.helpers import PATIENCE, Fleet, deliver, until
+from tests.bus.helpers import PATIENCE, Fleet, deliver
+from tests.fleet import until
 from toolbus_consumers.forwarder import Forwarder
 from toolbus_consumers.parked import Parked
 from toolbus_schemas import topics

@@ -115,7 +115,7 @@ class Scenario:
         tool, job = self._random.choice(WRITES), self._job()
         mine, theirs = self._run(), self._run(self.neighbour)
         result = await self._call(mine, tool, job, idempotency_key=job["intent"])
-        await self._note("trespass", self.neighbour, job, theirs.result(result.call_id, wait=0))
+        await self._note("trespass", self.neighbour, job, theirs._state(result.call_id))
         await self._call(theirs, tool, job, idempotency_key=job["intent"])
         for run in (mine, theirs):
             await self._call(run, "read_cached", job)

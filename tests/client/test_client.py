@@ -173,6 +173,38 @@ async def test_cancelling_a_dispatch_sends_none_of_the_calls_that_were_waiting(h
     assert shop.ran == [("pay", 1), ("pay", 3)]
 
 
+async def test_closing_sends_the_pending_calls_that_wait_for_their_turn(fleet):
+    shop = Shop()
+    await fleet.worker(shop.add("pay", "write", shop.held).tools)
+    client, session = await fleet.client(), fleet.session()
+    results = await client.run(session).call_all([("pay", {"n": 1}), ("pay", {"n": 2})], step="s", wait=0)
+    closing = asyncio.create_task(client.__aexit__())
+    await shop.started()
+    shop.go.set()
+    await closing
+
+    assert (await (await fleet.client()).run(session).result(results[1].call_id)).effect == "applied"
+
+
+async def test_a_write_whose_deadline_passes_before_its_turn_is_known_not_to_have_run(fleet):
+    shop = Shop()
+    await fleet.worker(shop.add_plain("pay", "write", shop.held_plain).tools)
+    run = (await fleet.client()).run(fleet.session())
+    await run.catalog()
+    results = await run.call_all([("pay", {"n": 1}), ("pay", {"n": 2})], step="s", timeout=0.5)
+    shop.go_plain.set()
+
+    assert (results[1].code, results[1].effect) == ("TIMEOUT", "none")
+    assert ("pay", 2) not in shop.ran
+
+
+async def test_asking_a_silent_fleet_ends_with_the_wait(fleet):
+    run = (await fleet.client()).run(fleet.session())
+    sent = await run.call("pay", timeout=60, wait=0)
+    result = await run.result(sent.call_id, wait=0.1)
+    assert (result.code, result.effect) == ("PENDING", "unknown")
+
+
 async def test_replicas_of_a_service_each_get_their_own_results(fleet):
     tools = Toolbox()
     schema = {"properties": {"n": {"type": "integer"}}}

@@ -62,10 +62,12 @@ class Client:
             self._stack = stack.pop_all()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None = None, *_: object) -> None:
         stack, self._stack = self._stack, None
         if stack:
-            await stack.aclose()
+            async with stack:
+                if kind not in (asyncio.CancelledError, KeyboardInterrupt):
+                    await self._transport.send_owed()
 
     def run(self, session: Session, *, id: str | None = None, refresh: Refresh | None = None) -> Run:
         """Start a run, or with the same `id` resume it on any replica.

@@ -32,6 +32,8 @@ _USUAL_TOOL_SECONDS = 30
 _SPARE_SECONDS = 15  # enough for another executor to take over from one that died
 _RENEW_SECONDS = 60
 _POLL_SECONDS = 15
+_SILENT = "No executor has said yet what became of the call."
+_ANSWER_SECONDS = 2  # for an answer that needs no handler
 
 
 def _default_seconds(tool_seconds: float) -> float:
@@ -53,7 +55,7 @@ class Run:
         self.id, self.session = run_id, session
         self._transport, self._catalogs, self._refresh = transport, catalogs, refresh
         self._rounds: dict[str, tuple[RoundOrder, Occurrences]] = {}
-        self._queued: set[asyncio.Task[None]] = set()
+        self._queued: dict[Flight, asyncio.Task[None]] = {}
         # Calls that have to wait for a new envelope or the catalog go on in the order they came.
         self._line = asyncio.Lock()
         self._in_line = 0
@@ -71,7 +73,7 @@ class Run:
         """Call a tool with a dict or JSON text.
 
         step: the round that the call belongs to. Without one, it is a round of its own.
-        idempotency_key: the host's own key for a write, good for 24 hours.
+        idempotency_key: the host's own key for a write, remembered for 24 hours after its last use.
         timeout: seconds until the deadline. By default, twice the tool's timeout and 15 s.
         wait: give PENDING after this many seconds, and let the call go on.
         """
@@ -190,9 +192,8 @@ class Run:
         if order:
             order.add(flight)
         if before:
-            task = asyncio.create_task(self._send_after(flight, before))
-            self._queued.add(task)
-            task.add_done_callback(self._queued.discard)
+            self._queued[flight] = asyncio.create_task(self._send_after(flight, before))
+            self._queued[flight].add_done_callback(lambda _: self._queued.pop(flight))
         else:
             transport.send(flight, self.session)
         return flight
@@ -201,7 +202,10 @@ class Run:
         await asyncio.wait([earlier.outcome for earlier in before])
         try:
             session = await self._fresh_session()
-            if not flight.withdrawn:
+            if not (flight.withdrawn or self._transport.closed):
+                # Even if it is late: only the fleet knows whether its step has run before.
+                late = int((self._transport.clock() + _ANSWER_SECONDS) * 1000)
+                flight.deadline = max(flight.deadline, late)
                 self._transport.send(flight, session)
                 return
         except Exception:
@@ -218,6 +222,8 @@ class Run:
             for flight in flights:
                 flight.withdrawn = True
             raise
+        for flight in self._queued.keys() & flights:
+            self._transport.owe(self._queued[flight])
         return [
             Result(f.call_id, f.outcome.result() if f.outcome.done() else _pending(f.reads)) for f in flights
         ]
@@ -261,10 +267,21 @@ class Run:
         ends = self._transport.loop.time() + seconds
         while True:
             poll = min(max(ends - self._transport.loop.time(), 0), _POLL_SECONDS)
-            result = await self._ask_after(Builtin.RESULT, call_id, {"wait": poll, "decision": decision})
+            asking = self._ask_after(Builtin.RESULT, call_id, {"wait": poll, "decision": decision})
+            try:
+                async with asyncio.timeout_at(ends + _ANSWER_SECONDS if ends < math.inf else None) as limit:
+                    result = await asking
+            except TimeoutError:
+                if not limit.expired():
+                    raise  # from `refresh`
+                return Result(call_id, Outcome(Code.PENDING, "unknown", reason="no_answer", message=_SILENT))
             undecided = decision and result.code == Code.APPROVAL_REQUIRED and result.reason != "approved"
             if not (result.code == Code.PENDING or undecided) or self._transport.loop.time() >= ends:
                 return result
+
+    async def _state(self, call_id: str) -> Result:
+        """`result` with no wait for the call, but with patience for a fleet that is slow to answer."""
+        return await self._ask_after(Builtin.RESULT, call_id, {"wait": 0, "decision": False})
 
     async def _ask_after(self, name: Builtin, call_id: str, more: dict[str, Any]) -> Result:
         if tag_of(_check_call_id(call_id)) != self.session._tag:

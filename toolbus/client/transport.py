@@ -59,13 +59,14 @@ class Transport:
         self._topic, self._partitions = topics.calls(fleet), partitions
         self._flights: dict[bytes, Flight] = {}
         self._hinted: dict[str, float] = {}
-        self._closed = False
+        self._owed: set[asyncio.Task[None]] = set()
+        self.closed = False
         self._tasks = [
             asyncio.create_task(work) for work in (self._receive(), self._sweep(), self._watch_topic())
         ]
 
     def send(self, flight: Flight, session: Session) -> None:
-        if self._closed:
+        if self.closed:
             raise RuntimeError("The client is closed.")
         key, call_id = session._claims.sid.encode(), flight.call_id.encode()
         partition = zlib.crc32(key) % self._partitions
@@ -83,8 +84,17 @@ class Transport:
         headers = self._trace(flight, partition)
         self._publisher.send(self._topic, partition, key, value, headers, flight.deadline / 1000)
 
+    def owe(self, sending: asyncio.Task[None]) -> None:
+        """A call that is PENDING to its caller still waits here for its turn."""
+        self._owed.add(sending)
+        sending.add_done_callback(self._owed.discard)
+
+    async def send_owed(self) -> None:
+        if self._owed:
+            await asyncio.wait(self._owed)
+
     async def close(self) -> None:
-        self._closed = True
+        self.closed = True
         for task in self._tasks:
             task.cancel()
         await asyncio.wait(self._tasks)

@@ -177,7 +177,7 @@ class _Gate:
 
         self._round = round_ = _Round(self.context, due, fetch)
         for call in filterfalse(_is_parsed, due):
-            now = await run.result(held[call.call_id]["call_id"], wait=0)
+            now = await run._state(held[call.call_id]["call_id"])
             if not is_held(now) or now.reason == "approved":
                 round_.decided.add(call.call_id)
 

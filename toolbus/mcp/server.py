@@ -85,7 +85,7 @@ class _Gateway:
 
     async def _ending(self, run: Run, call_id: str) -> Result | None:
         """Calling again would open a new request, and the caller would never hear of a denial."""
-        result = await run.result(call_id, wait=0)
+        result = await run._state(call_id)
         return result if result.code in (Code.APPROVAL_DENIED, Code.APPROVAL_EXPIRED) else None
 
 
