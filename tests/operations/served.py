@@ -78,6 +78,14 @@ async def freeze(ctx, args: Gate):
     ctypes.PyDLL(None).sleep(120)  # holds the GIL, so that no thread runs
 
 
+@tools.tool(effect="read", roles=[])
+async def leave(ctx, args: Gate):
+    async def parse():
+        raise SystemExit(2)
+
+    await asyncio.gather(parse())
+
+
 @tools.tool(effect="write", roles=[])
 async def fail(ctx, args: Gate):
     raise ConnectionError

@@ -97,6 +97,15 @@ async def test_json_logs_carry_the_trace_and_a_hung_thread_does_not_hold_up_the_
     assert line["trace_id"] == f"{0xABC:032x}"
 
 
+@pytest.mark.parametrize("processes", ["1", "2"])
+async def test_an_exit_in_a_task_of_a_tool_fails_only_that_call(fleet, processes):
+    executor = await fleet.spawn(TARGET, "--processes", processes).ready()
+    run = (await fleet.client()).run(fleet.session())
+    assert (await run.call("leave")).code == "TOOL_FAILED"
+    assert (await run.call("pid")).ok
+    assert await executor.stop() == 0
+
+
 async def test_processes_share_a_port_and_one_that_dies_is_replaced_and_all_drain(fleet, tmp_path):
     executor = await fleet.spawn(TARGET, "--processes", "2", **WATCHED).ready()
     port, client = Port(executor), await fleet.client()

@@ -27,10 +27,8 @@ def dev(
     Their settings go to .toolbus/env, which toolbus reads by itself in this folder.
     Their data stays in .toolbus; delete it to start afresh.
     """
-    import uvloop
-
     from toolbus.local.dev import dev_stack, executor_settings
-    from toolbus.serving import load_toolbox, serve
+    from toolbus.serving import load_toolbox, run_loop, serve
 
     toolbox = load_toolbox(target) if target else None
     tools = toolbox.tools.values() if toolbox else ()
@@ -44,8 +42,7 @@ def dev(
             say(f"Kafka is on {settings['TOOLBUS_KAFKA']} and Redis on {settings['TOOLBUS_REDIS']}.")
             ready = "Ready. The settings are in .toolbus/env. Ctrl-C stops everything."
             if toolbox:
-                work = serve(toolbox, executor_settings(settings), lambda: say(ready))
-                uvloop.new_event_loop().run_until_complete(work)
+                run_loop(serve(toolbox, executor_settings(settings), lambda: say(ready)))
             else:
                 say(ready)
                 signal.pause()

@@ -35,14 +35,12 @@ def run(
 
 
 def _run(target: str, processes: int) -> None:
-    import uvloop
-
-    from toolbus.serving import load_toolbox, serve
+    from toolbus.serving import load_toolbox, run_loop, serve
     from toolbus_schemas.settings import ExecutorSettings
 
     settings = ExecutorSettings.load()
     if processes == 1:
-        uvloop.new_event_loop().run_until_complete(serve(load_toolbox(target), settings))
+        run_loop(serve(load_toolbox(target), settings))
     else:
         from toolbus.serving.processes import supervise
 

@@ -4,10 +4,12 @@ import asyncio
 import gc
 import logging
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from functools import partial
+from typing import Any
 
+import uvloop
 from opentelemetry import trace
 
 from toolbus_executor.ledger.store import Store, check_store, open_store
@@ -26,6 +28,17 @@ from .monitor import monitored
 from .tally import Tally
 
 log = logging.getLogger("toolbus")
+
+
+def run_loop(work: Coroutine[Any, Any, None]) -> None:
+    """Run an executor to its end. Its loop is left open, since closing it would wait for hung threads."""
+    loop = uvloop.new_event_loop()
+    task = loop.create_task(work)
+    while not task.done():
+        # `sys.exit` in a task that a tool started stops the loop. Whoever awaits that task gets the error.
+        with suppress(SystemExit):
+            loop.run_until_complete(task)
+    task.result()
 
 
 async def serve(

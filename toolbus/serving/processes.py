@@ -16,14 +16,12 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from queue import SimpleQueue
 
-import uvloop
-
 from toolbus_schemas.logs import configure_logging
 from toolbus_schemas.settings import ExecutorSettings
 
 from .board import Board, Report
 from .errors import EXPLAINED, ExecutorFailed
-from .executor import execute, start_logging
+from .executor import execute, run_loop, start_logging
 from .loading import load_toolbox
 from .monitor import monitored
 
@@ -138,8 +136,7 @@ def _child(target: str, settings: ExecutorSettings, pipe: Connection) -> None:
     code = 1
     try:
         toolbox = load_toolbox(target)
-        work = execute(toolbox, settings, start_logging(toolbox, settings), messages.put)
-        uvloop.new_event_loop().run_until_complete(work)
+        run_loop(execute(toolbox, settings, start_logging(toolbox, settings), messages.put))
         code = 0
     except EXPLAINED as error:
         messages.put(error)
