@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from toolbus.sessions import Issuer as Issuer
     from toolbus.sessions import Session as Session
     from toolbus_executor.context import Context as Context
+    from toolbus_executor.hosts import HostNotAllowed as HostNotAllowed
     from toolbus_executor.options import Approval as Approval
     from toolbus_executor.options import Rate as Rate
     from toolbus_executor.options import ToolError as ToolError
@@ -31,6 +32,7 @@ _HOMES = {
     "Client": "toolbus.client",
     "Code": "toolbus_schemas.codes",
     "Context": "toolbus_executor.context",
+    "HostNotAllowed": "toolbus_executor.hosts",
     "Issuer": "toolbus.sessions",
     "Rate": "toolbus_executor.options",
     "Refused": "toolbus.results",

@@ -45,8 +45,6 @@ class Surroundings:
 class Context(Generic[State]):
     """Who is calling comes from the signed session alone."""
 
-    __slots__ = ("_call", "_ends", "_surroundings", "cancelled")
-
     def __init__(self, call: Call, surroundings: Surroundings, seconds: float) -> None:
         self._call, self._surroundings = call, surroundings
         self._ends = time.monotonic() + seconds
@@ -109,12 +107,12 @@ class Context(Generic[State]):
             raise LookupError(f"The tool {self._call.name} does not declare {name!r} in secrets=.")
         return self._surroundings.secrets.get(name, self.tenant)
 
-    @property
+    @cached_property
     def http(self) -> httpx.AsyncClient:
         """A pooled client that reaches only the tool's declared hosts, within the call's time."""
         return self._surroundings.egress.client(self._call.tool.hosts, self._ends)
 
-    @property
+    @cached_property
     def blocking_http(self) -> httpx.Client:
         """`http`, for plain handlers."""
         return self._surroundings.egress.blocking_client(self._call.tool.hosts, self._ends)

@@ -18,8 +18,8 @@ from .arguments import Arguments, InvalidArguments
 from .calls import Call, Caller
 from .context import Context, Surroundings
 from .outcomes import outcome_for
+from .projection import ANY_JSON
 from .seats import weight_of
-from .toolbox import ANY_JSON
 from .tools import Tool
 
 log = logging.getLogger("toolbus")

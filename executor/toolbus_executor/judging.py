@@ -11,8 +11,9 @@ from toolbus_schemas.codes import Code
 from toolbus_schemas.events import Outcome
 from toolbus_schemas.text import visible
 
+from .hosts import HostNotAllowed
 from .options import ToolError
-from .outcomes import outcome_for
+from .outcomes import Denied, outcome_for
 from .redaction import Redactor
 from .tools import Tool
 
@@ -31,11 +32,7 @@ class Judge:
 
     def returned(self, tool: Tool, value: object) -> Outcome:
         try:
-            # The declared type is a projection: whatever else the value holds stays here.
-            shaped = tool.returns.validator.validate_python(value, from_attributes=True, extra="ignore")
-            data = self._redactor.json(
-                tool.returns.serializer.to_json(shaped, by_alias=True, warnings="error")
-            )
+            data = self._redactor.json(tool.returns.json(value))
         except Exception as error:
             log.error("The result of %s does not fit its return type: %s", tool.name, _without_values(error))
             outcome = outcome_for("bad_result")
@@ -50,6 +47,8 @@ class Judge:
 
     def raised(self, tool: Tool, error: BaseException, stopped: str) -> Outcome:
         """`stopped` is "timeout" or "stopped" if the executor interrupted the handler."""
+        if isinstance(error, Denied):
+            return error.outcome
         known = self.recognised(error)
         changes = tool.effect != "read"
         if known and (known.effect or not stopped):
@@ -60,7 +59,7 @@ class Judge:
                 return outcome
         elif not stopped:
             log.error("The tool %s raised.", tool.name, exc_info=error)
-        cause = stopped or "error"
+        cause = stopped or ("undeclared_host" if isinstance(error, HostNotAllowed) else "error")
         return outcome_for(f"write_{cause}" if changes else cause)
 
     def recognised(self, error: BaseException) -> ToolError | None:

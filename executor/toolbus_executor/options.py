@@ -1,5 +1,6 @@
 """The values that a tool's author declares policy with, and the error that a handler raises."""
 
+import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -38,6 +39,17 @@ def names(option: str, values: Sequence[str]) -> tuple[str, ...]:
     return given
 
 
+def check_function(option: str, function: Any, *parameters: str) -> None:
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError:
+        raise ValueError(f"{option} must be a function of ({', '.join(parameters)}).") from None
+    for code in (function, type(function).__call__):
+        # Its body would not run when it is called, and yet the call would seem to have succeeded.
+        if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
+            raise ValueError(f"{option} must return its answer, not yield it.")
+
+
 class ToolError(Exception):
     """An expected failure. The model reads `message`.
 
@@ -69,6 +81,10 @@ class Approval:
         object.__setattr__(self, "roles", names("An approval's roles", self.roles))
         if not isinstance(self.by_requester, bool):
             raise ValueError("An approval's by_requester must be True or False.")
+        if self.when is not None:
+            check_function("An approval's when", self.when, "ctx", "args")
+        if not isinstance(self.summary, str):
+            check_function("An approval's summary, unless it is text,", self.summary, "ctx", "args")
         _ = self.patience
 
     @property

@@ -47,9 +47,17 @@ REASONS: dict[str, tuple[Code, _Decision, str]] = {
     "approval_denied": (Code.APPROVAL_DENIED, "deny", "The approver said no."),
     "approval_expired": (Code.APPROVAL_EXPIRED, "deny", "The approval request has expired."),
     "nothing_to_resume": (Code.NOT_FOUND, "deny", "This session has no approval request for that call."),
+    "summary_too_long": (Code.PRECONDITION_FAILED, "deny", "It is too long to show to an approver."),
+    # Approvers and operators
+    "no_request": (Code.NOT_FOUND, "deny", "There is no approval request with that id."),
+    "own_request": (Code.FORBIDDEN, "deny", "Whoever made a request cannot decide it."),
+    "approver_lacks_role": (Code.FORBIDDEN, "deny", "The approver lacks a role that this request needs."),
+    "already_decided": (Code.PRECONDITION_FAILED, "deny", "The request is no longer open."),
+    "wrong_operator": (Code.FORBIDDEN, "deny", 'This needs an operator of the tenant "*".'),
     # Reads that ran
     "timeout": (Code.TIMEOUT, "allow", "The tool did not answer in time."),
     "error": (Code.TOOL_FAILED, "allow", "The tool failed."),
+    "undeclared_host": (Code.TOOL_FAILED, "deny", "The tool was kept from a host that it may not reach."),
     "stopped": (Code.CANCELLED, "allow", "The call was cancelled."),
     "pending": (Code.PENDING, "allow", "The call has not finished yet."),
     # Results that cannot be shown
@@ -58,6 +66,11 @@ REASONS: dict[str, tuple[Code, _Decision, str]] = {
     # Writes that may have happened
     "write_timeout": (Code.OUTCOME_UNKNOWN, "allow", "It did not finish in time, and may have happened."),
     "write_error": (Code.OUTCOME_UNKNOWN, "allow", "It failed part of the way, and may have happened."),
+    "write_undeclared_host": (
+        Code.OUTCOME_UNKNOWN,
+        "deny",
+        "It was kept from a host that it may not reach. What it did before that may have happened.",
+    ),
     "write_stopped": (
         Code.OUTCOME_UNKNOWN,
         "allow",
@@ -77,3 +90,10 @@ def outcome_for(reason: str, detail: str = "") -> Outcome:
     code, decision, message = REASONS[reason]
     effect: Literal["none", "unknown"] = "unknown" if code in (Code.OUTCOME_UNKNOWN, Code.PENDING) else "none"
     return Outcome(code, effect, decision, reason, f"{message} {detail}".strip())
+
+
+class Denied(Exception):
+    """A built-in call's refusal, by its reason."""
+
+    def __init__(self, reason: str, detail: str = "") -> None:
+        self.outcome = outcome_for(reason, detail)

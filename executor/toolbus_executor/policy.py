@@ -19,7 +19,7 @@ from .tools import is_async
 log = logging.getLogger("toolbus")
 
 HOOK_SECONDS = 5
-_MAX_SUMMARY_CHARS = 2000
+_MAX_SUMMARY_CHARS = 20_000
 
 
 class Policy:
@@ -47,9 +47,13 @@ class Policy:
             text = summary if isinstance(summary, str) else str(await self._ask(summary, call))
         except Exception as error:
             return self._failed(call, "approval", error)
+        # It is never cut: a model could push what the decision rests on past the end.
+        shown = self._judge.text(text[: _MAX_SUMMARY_CHARS + 1], 2 * _MAX_SUMMARY_CHARS)
+        if max(len(text), len(shown)) > _MAX_SUMMARY_CHARS:
+            return outcome_for("summary_too_long")
         call.terms = Terms(
             cause or "approval_policy",
-            self._judge.text(text, _MAX_SUMMARY_CHARS),
+            shown,
             sorted(approval.roles),
             approval.by_requester,
             approval.patience,

@@ -9,12 +9,13 @@ import base64
 import json
 import re
 import threading
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from html.entities import codepoint2name
-from urllib.parse import unquote
+from urllib.parse import quote, quote_plus, unquote
 
 from ahocorasick_rs import BytesAhoCorasick
 
@@ -33,6 +34,7 @@ _BACKSLASH = rf"(?:\\(?:u005[cC])?|{_PERCENT}5[cC])"
 _MOST_BACKSLASHES = 8
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _BASE64_CHAR = "[A-Za-z0-9+/_-]"
+_LINE_BREAK = re.compile(rb"(?:[\r\n]|\\{1,%d}[rn]) *" % _MOST_BACKSLASHES)
 
 _URL_PASSWORD = re.compile(r"[\w+.-]+://([^:/@]*):([^/]+)@")
 _AUTH_SCHEME = re.compile(r"(?:Bearer|Basic|Token) (\S+)", re.IGNORECASE)
@@ -136,6 +138,19 @@ class _Index:
         self._anchors = BytesAhoCorasick(list(by_anchor))
 
     def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
+        yield from self._spans(data)
+        # Mail and PEM wrap base64 into lines, so the text is searched again without its line breaks.
+        if b"\n" not in data and b"\\n" not in data:
+            return
+        if found := list(self._spans(_LINE_BREAK.sub(b"", data))):
+            places, removed = [], [0]
+            for gap in _LINE_BREAK.finditer(data):
+                places.append(gap.start() - removed[-1])
+                removed.append(removed[-1] + len(gap[0]))
+            for start, end in found:
+                yield start + removed[bisect_right(places, start)], end + removed[bisect_left(places, end)]
+
+    def _spans(self, data: bytes) -> Iterator[tuple[int, int]]:
         found = {anchor for anchor, _, _ in self._anchors.find_matches_as_indexes(data, overlapping=True)}
         for forms in [self._unanchored, *(self._anchored[anchor] for anchor in found)]:
             for form in forms:
@@ -160,6 +175,13 @@ def _parts(secret: str) -> set[str]:
 def _forms(secret: str) -> Iterator[_Form]:
     yield _Form(secret)
     data = _utf8(secret)
+    # A JWT encodes JSON, and OAuth's Basic credentials encode a form.
+    quoted = (json.dumps(secret, ensure_ascii=escaped)[1:-1] for escaped in (True, False))
+    for spelling in {secret, quote(data), quote(data, safe=""), quote_plus(data), *quoted}:
+        yield from _in_base64(_utf8(spelling))
+
+
+def _in_base64(data: bytes) -> Iterator[_Form]:
     # Inside longer base64, such as Basic credentials, a secret starts at one of three offsets.
     for offset in range(3):
         first, (last, spare_bits) = -(-offset * 8 // 6), divmod((offset + len(data)) * 8, 6)

@@ -21,11 +21,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolbus_executor.redaction import Redactor
+from toolbus_schemas.settings.sources import SECRET_PREFIX
 from toolbus_schemas.text import visible
 
 REFRESH_SECONDS = 2.0
 
-_PREFIX = "TOOLBUS_SECRET_"
 # No doubled separator: `__` marks where the tenant starts.
 _NAME = re.compile(r"[A-Za-z0-9]+(?:[._-][A-Za-z0-9]+)*")
 _CAPITALS = re.compile(r"[A-Z0-9_]+")
@@ -54,6 +54,7 @@ class Secrets:
         self._directory = directory
         self._variables = _read_variables(self._names, environ)
         self._files: dict[_Key, str | _Unusable] = {}
+        self._problems: set[_Unusable] = set()
         self._lock = threading.Lock()
         self._lookalikes = {(name, _capitals(tenant)): tenant for name, tenant in self._variables if tenant}
         self.redactor = Redactor(self._variables.values())
@@ -86,18 +87,20 @@ class Secrets:
             return
         with self._lock:
             files = _read_files(self._names, self._directory)
-            for key, value in files.items():
-                if isinstance(value, _Unusable):
-                    # A file that is being rewritten is empty for a moment.
-                    files[key] = self._files.get(key, value)
-                    if key not in self._files:
-                        log.warning("A secret cannot be used: %s.", visible(value.reason, 1000))
+            problems = {key: value for key, value in files.items() if isinstance(value, _Unusable)}
+            for key, problem in problems.items():
+                # A file that is being rewritten is empty for a moment.
+                files[key] = self._files.get(key, problem)
+                if problem not in self._problems:
+                    kept = " Its last value stays in use." if isinstance(files[key], str) else ""
+                    log.warning("A secret cannot be read: %s.%s", visible(problem.reason, 1000), kept)
+            self._problems = set(problems.values())
             # The redactor learns a value before any handler can.
             self.redactor.add(value for value in files.values() if isinstance(value, str))
             self._files = files
 
     def _places(self, name: str, tenant: str) -> list[str]:
-        variable = _PREFIX + _capitals(name)
+        variable = SECRET_PREFIX + _capitals(name)
         suffixes = [suffix for suffix in (_capitals(tenant), tenant) if _tenant_of(suffix) == tenant]
         files = [f"{self._directory}/{tenant}/{name}", f"{self._directory}/{name}"] if self._directory else []
         return [*files, *(f"{variable}__{suffix}" for suffix in suffixes[:1]), variable, name]
@@ -145,11 +148,17 @@ def _tenant_of(suffix: str) -> str:
     return suffix.lower().replace("_", "-") if _CAPITALS.fullmatch(suffix) else suffix
 
 
+def _spelt(variable: str) -> str:
+    """Letter case matters only in a tenant's name."""
+    start, separator, tenant = variable.partition("__")
+    return start.upper() + separator + tenant if start.upper().startswith(SECRET_PREFIX) else variable
+
+
 def _read_variables(names: list[str], environ: Mapping[str, str]) -> dict[_Key, str]:
     if not names:
         return {}
-    given = {variable: value.strip("\r\n") for variable, value in environ.items() if value.strip()}
-    by_variable = {_PREFIX + _capitals(name): name for name in names}
+    given = {_spelt(variable): value.strip("\r\n") for variable, value in environ.items() if value.strip()}
+    by_variable = {SECRET_PREFIX + _capitals(name): name for name in names}
     values: dict[_Key, str] = {}
     for variable, name in by_variable.items():
         if shared := given.get(variable) or given.get(name) or given.get(_capitals(name)):
@@ -169,7 +178,8 @@ def _read_files(names: list[str], directory: Path) -> dict[_Key, str | _Unusable
         folders |= {
             path.name: path
             for path in directory.iterdir()
-            if path.is_dir() and not path.name.startswith("..")
+            if (path.is_dir() or (_broken(path) and path.name not in names))
+            and not path.name.startswith("..")
         }
     return {
         (name, tenant): value
@@ -183,9 +193,15 @@ def _read_file(path: Path) -> str | _Unusable | None:
     try:
         value = path.read_text(encoding="utf-8-sig").strip("\n")
     except (FileNotFoundError, IsADirectoryError):
-        return None
+        return (
+            _Unusable(f"{path} is behind a broken link") if any(map(_broken, (path, path.parent))) else None
+        )
     except UnicodeDecodeError:
         return _Unusable(f"{path} is not UTF-8 text")
     except OSError as error:
         return _Unusable(f"{path} cannot be read ({error.strerror})")
     return value if value.strip() else _Unusable(f"{path} is empty")
+
+
+def _broken(path: Path) -> bool:
+    return path.is_symlink() and not path.exists()

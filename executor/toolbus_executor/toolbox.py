@@ -6,17 +6,19 @@ import inspect
 import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_type_hints
 
-from pydantic import BaseModel, PydanticUserError, TypeAdapter
+from pydantic import BaseModel, PydanticUserError
 
 from toolbus_schemas.approvals import ApprovalRequest
 from toolbus_schemas.catalog import BUILTIN_PREFIX
 from toolbus_schemas.settings import SettingsError
 
 from .arguments import Arguments
-from .options import Approval, Rate, error_code, rates
+from .options import Approval, Rate, check_function, error_code, rates
+from .projection import ANY_JSON, Projection
 from .tools import Tool, ToolOptions, checked
 
 if TYPE_CHECKING:
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 Lifespan = Callable[[], AbstractAsyncContextManager[Any] | AsyncIterator[Any]]
-ANY_JSON: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 class Toolbox:
@@ -51,6 +52,10 @@ class Toolbox:
         self.errors = {kind: error_code(code) for kind, code in (errors or {}).items()}
         self.rate = rates(rate)
         self.untrusted_approval = untrusted_approval or Approval(roles=[])
+        if not isinstance(self.untrusted_approval, Approval) or self.untrusted_approval.when:
+            raise ValueError("untrusted_approval must be an Approval with no when=: it always applies.")
+        if on_approval is not None:
+            check_function("on_approval", on_approval, "request")
         self.on_approval = on_approval
         self._lifespan = lifespan
 
@@ -60,7 +65,9 @@ class Toolbox:
         """Register `handler(ctx, args)`. `args` is a pydantic model, and the model reads the docstring."""
 
         def register(handler: Handler) -> Handler:
-            tool_name = name or handler.__name__
+            tool_name = name or getattr(handler, "__name__", "")
+            if not tool_name:
+                raise ValueError(f"Cannot register a {type(handler).__name__} without name=.")
             text = description or inspect.getdoc(handler) or ""
             self._register(
                 tool_name, text, handler, lambda: Arguments.from_model(_model_of(handler)), options
@@ -132,10 +139,7 @@ class Toolbox:
         try:
             if name in self.tools or name.startswith(BUILTIN_PREFIX):
                 raise ValueError("That name is taken.")
-            try:
-                inspect.signature(handler).bind("ctx", "args")
-            except TypeError:
-                raise ValueError("A handler takes (ctx, args).") from None
+            check_function("A handler", handler, "ctx", "args")
             arguments = make_arguments()
             returns = _hint(handler, "return")
             self.tools[name] = Tool(
@@ -143,7 +147,7 @@ class Toolbox:
                 description=description,
                 handler=handler,
                 arguments=arguments,
-                returns=ANY_JSON if returns is Any else TypeAdapter(returns),
+                returns=ANY_JSON if returns is Any else Projection(returns),
                 fleet_rate=self.rate,
                 **checked(name, arguments, options),
             )
@@ -159,10 +163,17 @@ def _hint(handler: Callable[..., Any], name: str) -> Any:
         return Any
     holder = type("Hint", (), {"__annotations__": {name: written}})
     try:
-        scope = getattr(inspect.unwrap(handler), "__globals__", {})
-        return get_type_hints(holder, scope, {}, include_extras=True)[name]
+        return get_type_hints(holder, _globals_of(handler), {}, include_extras=True)[name]
     except NameError as error:
         raise ValueError(f"Its annotations must be defined at module level: {error}.") from None
+
+
+def _globals_of(handler: Callable[..., Any]) -> dict[str, Any]:
+    handler = inspect.unwrap(handler)
+    if isinstance(handler, partial):
+        return _globals_of(handler.func)
+    function = handler if inspect.isroutine(handler) else inspect.unwrap(type(handler).__call__)
+    return getattr(function, "__globals__", {})
 
 
 def _model_of(handler: Callable[..., Any]) -> type[BaseModel]:

@@ -12,7 +12,6 @@ from string import Formatter
 from typing import Any, Literal, Required, TypedDict, get_args
 
 import orjson
-from pydantic import TypeAdapter
 
 from toolbus_schemas.catalog import TOOL_NAME, ToolInfo
 from toolbus_schemas.codes import ToolEffect
@@ -21,7 +20,8 @@ from toolbus_schemas.ids import MAX_DEADLINE_SECONDS
 
 from .arguments import Arguments
 from .hosts import check_hosts
-from .options import Approval, Predicate, Rate, names, rates, seconds
+from .options import Approval, Predicate, Rate, check_function, names, rates, seconds
+from .projection import Projection
 from .secrets import check_secret_names
 
 MAX_RESULT_CHARS = 200_000  # at four bytes each, it still fits a Kafka record
@@ -61,7 +61,7 @@ class Tool:
     description: str
     handler: Callable[[Any, Any], Any]
     arguments: Arguments
-    returns: TypeAdapter[Any]
+    returns: Projection
     effect: ToolEffect
     roles: frozenset[str] = frozenset()
     timeout: float = 30
@@ -181,8 +181,8 @@ def _check_effect(options: ToolOptions) -> None:
 
 def _check_types(options: ToolOptions) -> None:
     for hook in ("authorize", "reconcile"):
-        if options.get(hook) is not None and not callable(options.get(hook)):
-            raise ValueError(f"{hook} must be a function of (ctx, args).")
+        if options.get(hook) is not None:
+            check_function(hook, options.get(hook), "ctx", "args")
     for flag in ("idempotent", "repeatable", "untrusted", "allow_untrusted"):
         if not isinstance(options.get(flag, False), bool):
             raise ValueError(f"{flag} must be True or False.")
@@ -222,4 +222,11 @@ def _resource_keys(resource: Resource, arguments: Arguments) -> Callable[[Any, A
 
 
 def _by_argument_name(model: Any) -> dict[str, Any]:
-    return {spec.alias or name: getattr(model, name) for name, spec in model.__pydantic_fields__.items()}
+    fields = model.__pydantic_fields__
+    values = {name: getattr(model, name) for name in fields}
+    if model.model_config.get("validate_by_alias") is not False:
+        for name, spec in fields.items():
+            for alias in getattr(spec.validation_alias, "choices", [spec.validation_alias]):
+                if isinstance(alias, str):
+                    values[alias] = getattr(model, name)
+    return values

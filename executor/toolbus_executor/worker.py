@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
+import os
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -15,6 +16,7 @@ from toolbus_schemas import topics
 from toolbus_schemas.bus import Bus, Record
 from toolbus_schemas.keys import KeyFile, Keys
 from toolbus_schemas.settings import ExecutorSettings, SettingsError
+from toolbus_schemas.settings.sources import tool_secrets
 
 from .builtin import builtin_tools
 from .context import Surroundings
@@ -236,9 +238,9 @@ async def _leave(lifespan: AsyncExitStack) -> None:
 
 
 def declared_secrets(toolbox: Toolbox, settings: ExecutorSettings) -> Secrets:
-    return Secrets(
-        {name for tool in toolbox.tools.values() for name in tool.secrets}, settings.tool_secrets_dir
-    )
+    names = {name for tool in toolbox.tools.values() for name in tool.secrets}
+    given = {variable: value for variable, value in os.environ.items() if value.strip()}
+    return Secrets(names, settings.tool_secrets_dir, tool_secrets() | given)
 
 
 def _handler_code(tools: dict[str, Tool]) -> dict[Any, str]:

@@ -25,7 +25,9 @@ async def test_an_approver_sees_the_exact_arguments_and_the_call_then_runs(shop)
     assert (await shop("approvals", "approve", asked["approval_id"], *BOSS)).code == 0
     late = await shop("approvals", "deny", asked["approval_id"], *BOSS)
     assert (late.code, "already approved by boss" in late.err) == (1, True)
-    assert (await shop(*call, "--session-id", asked["session"])).json["value"] == {"paid": TEXT}
+    assert (await shop(*call, "--session-id", asked["session"], "--run-id", asked["run"])).json["value"] == {
+        "paid": TEXT
+    }
 
 
 async def test_a_denial_reaches_the_agent_with_its_reason(shop, fleet):

@@ -57,23 +57,24 @@ async def test_when_decides_whether_approval_is_needed(harness):
 
 
 @pytest.mark.parametrize(
-    ("who", "code"),
+    ("who", "code", "reason"),
     [
-        ({"kind": "agent"}, "FORBIDDEN"),
-        ({"kind": "operator"}, "FORBIDDEN"),
-        ({"roles": ["clerk"]}, "FORBIDDEN"),
-        ({"user": "u1"}, "FORBIDDEN"),
-        ({"tenant": "other"}, "NOT_FOUND"),
-        ({"tenant": "*"}, "NOT_FOUND"),
+        ({"kind": "agent"}, "FORBIDDEN", "wrong_kind"),
+        ({"kind": "operator"}, "FORBIDDEN", "wrong_kind"),
+        ({"roles": ["clerk"]}, "FORBIDDEN", "approver_lacks_role"),
+        ({"user": "u1"}, "FORBIDDEN", "own_request"),
+        ({"tenant": "other"}, "NOT_FOUND", "no_request"),
+        ({"tenant": "*"}, "NOT_FOUND", "no_request"),
     ],
 )
-async def test_who_may_not_decide(harness, who, code):
+async def test_who_may_not_decide(harness, who, code, reason):
     h = await harness(paying().tools)
     run = h.run()
     asked = await run.call("pay")
 
     assert (await desk(h, **who).decide(asked.approval_id, approve=True)).code == code
     assert (await run.resume(asked.call_id)).code == "APPROVAL_REQUIRED"
+    assert ("deny", reason) in [(event["decision"], event["reason"]) for event in h.audit]
     if "kind" in who:
         with pytest.raises(Refused, match="FORBIDDEN"):
             await desk(h, **who).list()
@@ -377,3 +378,27 @@ async def test_two_host_keys_make_two_requests(harness):
     asked = [await h.client.run(session).call("pay", idempotency_key=key) for key in ("k1", "k2", "k1")]
 
     assert asked[0].approval_id == asked[2].approval_id != asked[1].approval_id
+
+
+async def test_a_summary_is_approved_whole_or_refused(harness):
+    amount = [6]
+    shop = paying({"summary": lambda ctx, args: "x" * args.n + f" costs {amount[0]}"})
+    h = await harness(shop.tools)
+    run = h.run()
+    asked = await approved(h, run, n=15_000)
+    amount[0] = 600
+
+    assert (await run.resume(asked.call_id)).code == "APPROVAL_REQUIRED"
+    assert (await desk(h).list())[0].summary.endswith(" costs 600")
+    assert (await run.call("pay", {"n": 20_000})).reason == "summary_too_long"
+    assert shop.ran == []
+
+
+async def test_a_resume_after_other_writes_spends_no_round(harness):
+    h = await harness(paying().add("note", "write").tools)
+    run = h.run(max_rounds=3)
+    asked = await approved(h, run)
+    await run.call("note")
+
+    assert (await run.resume(asked.call_id)).ok
+    assert [(await run.call("note", {"n": n})).code for n in (1, 2)] == ["OK", "BUDGET_EXCEEDED"]

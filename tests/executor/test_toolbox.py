@@ -4,22 +4,35 @@ import asyncio
 import json
 import threading
 import time
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 
 import pytest
-from pydantic import BaseModel, Field, create_model
+from pydantic import AliasChoices, BaseModel, Field, create_model
 
 from tests.executor.shop import Args, Shop
 from tests.fleet import until
 from toolbus import Approval, Context, Rate, SettingsError, Toolbox, ToolError
 from toolbus.testing import Harness
+from toolbus_executor.projection import Projection
 
 READ, WRITE = {"effect": "read", "roles": []}, {"effect": "write", "roles": []}
 
 
 async def handler(ctx, args: Args):
     return args.n
+
+
+def yields(ctx, args: Args):
+    yield args.n
+
+
+async def streams(ctx, args: Args):
+    yield args.n
 
 
 @pytest.mark.parametrize(
@@ -43,6 +56,8 @@ async def handler(ctx, args: Args):
         (WRITE | {"resource": "n"}, "one lock for all"),
         (READ | {"audit_args": ["m"]}, "not an argument"),
         (READ | {"authorize": True}, "must be a function"),
+        (READ | {"authorize": lambda args: True}, "must be a function"),
+        (WRITE | {"reconcile": yields}, "not yield"),
         (WRITE | {"idempotent": "false"}, "True or False"),
         (WRITE | {"resource": handler}, "plain, quick"),
         (READ | {"rate": "10/min"}, "rate must be like"),
@@ -64,9 +79,61 @@ def test_a_handler_takes_ctx_and_a_model_and_a_name_is_used_once():
         (handler, "taken"),
         (lambda args: 1, r"\(ctx, args\)"),
         (lambda c, a: 1, "pydantic"),
+        (yields, "not yield"),
+        (streams, "not yield"),
     ]:
         with pytest.raises(ValueError, match=cause):
             tools.tool(name="handler" if function is handler else "other", **READ)(function)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: Approval(roles=[], when=False), "when must be a function"),
+        (lambda: Approval(roles=[], when=lambda args: True), "when must be a function"),
+        (lambda: Approval(roles=[], summary=None), "summary"),
+        (lambda: Toolbox(untrusted_approval=["boss"]), "must be an Approval"),
+        (lambda: Toolbox(untrusted_approval=Approval(roles=[], when=handler)), "no when="),
+        (lambda: Toolbox(on_approval="chat"), "on_approval must be a function"),
+        (lambda: Toolbox().tool(**READ)(partial(handler)), "without name="),
+    ],
+)
+def test_a_wrong_policy_is_refused_at_once(make, cause):
+    with pytest.raises(ValueError, match=cause):
+        make()
+
+
+class Scaled:
+    async def __call__(self, ctx, args: "Args", by=2) -> "int":
+        return by * args.n
+
+
+async def test_a_handler_may_be_an_object_or_a_partial(harness):
+    tools = Toolbox()
+    tools.tool(name="object", **READ)(Scaled())
+    tools.tool(name="partial", **READ)(partial(Scaled().__call__, by=3))
+    run = (await harness(tools)).run()
+    assert [(await run.call(name, {"n": 5})).value for name in tools.tools] == [10, 15]
+
+
+@pytest.mark.parametrize(
+    "naming",
+    [
+        {"alias": "orderId"},
+        {"validation_alias": "orderId"},
+        {"validation_alias": AliasChoices("orderId", "o")},
+    ],
+)
+async def test_a_resource_names_an_argument_as_the_model_writes_it(harness, naming):
+    async def cancel(ctx, args):
+        return None
+
+    cancel.__annotations__["args"] = create_model("Order", order_id=(str, Field(**naming)))
+    tools = Toolbox()
+    tools.tool(**WRITE, resource="order:{orderId}")(cancel)
+    h = await harness(tools)
+    assert (await h.run().call("cancel", {"orderId": "7"})).ok
+    assert (await until(lambda: h.audit))[0]["resources"] == ["order:7"]
 
 
 @pytest.mark.parametrize("name", ["tenantId", "tenant", "user_id", "userName", "role", "roles"])
@@ -156,6 +223,42 @@ async def test_the_return_type_is_a_projection(harness, value):
     }
 
 
+class Open(BaseModel, extra="allow"):
+    name: str
+
+
+class Holder(BaseModel):
+    row: Open
+
+
+@dataclass(frozen=True)
+class Boxed:
+    row: Open
+
+
+class Pair(NamedTuple):
+    row: Open
+
+
+@pytest.mark.parametrize(
+    ("declared", "wrap"),
+    [
+        (Open, lambda row: row),
+        (Holder, lambda row: Holder(row=row)),
+        (Boxed, Boxed),
+        (Pair, Pair),
+        (dict[str, Open | None], lambda row: {"row": row}),
+        (deque[Open], lambda row: deque([row])),
+        (Iterable[Open], lambda row: iter([row])),
+    ],
+)
+def test_a_model_that_allows_extras_is_projected_too_and_left_as_it_was(declared, wrap):
+    row = Open(name="a", password="p")
+    data = Projection(declared).json(wrap(row))
+    assert b'{"name":"a"}' in data and b"password" not in data
+    assert row.password == "p"
+
+
 async def test_a_result_that_does_not_fit_its_type_is_neither_sent_nor_logged(harness, caplog):
     tools = Toolbox()
 
@@ -229,7 +332,7 @@ async def test_ctx_http_reaches_only_the_declared_host(harness):
 
     class Hello(BaseHTTPRequestHandler):
         def do_GET(self):
-            seen.append(self.path)
+            seen.append(self.path + self.headers["X-Key"])
             self.send_response(204)
             self.end_headers()
 
@@ -238,22 +341,30 @@ async def test_ctx_http_reaches_only_the_declared_host(harness):
         url, tools = f"http://127.0.0.1:{server.server_port}", Toolbox()
 
         async def fetch(ctx, args: Args):
+            assert "X-Key" not in ctx.http.headers
+            ctx.http.headers["X-Key"] = "a"
             return (await ctx.http.get(f"{url}/{args.n}")).status_code
 
         def fetch_plain(ctx, args: Args):
+            ctx.blocking_http.headers["X-Key"] = "b"
             return ctx.blocking_http.get(f"{url}/{args.n}").status_code
 
         tools.tool(name="declared", hosts=[url], **READ)(fetch)
         tools.tool(name="plain", hosts=[url], **READ)(fetch_plain)
         tools.tool(name="undeclared", **READ)(fetch)
+        tools.tool(name="changing", **WRITE)(fetch)
         try:
             run = (await harness(tools)).run()
             results = [await run.call(name, {"n": n}) for n, name in enumerate(tools.tools)]
         finally:
             await asyncio.to_thread(server.shutdown)
 
-    assert [result.value for result in results] == [204, 204, None]
-    assert seen == ["/0", "/1"]
+    assert [result.value for result in results] == [204, 204, None, None]
+    assert [(result.reason, result.effect) for result in results[2:]] == [
+        ("undeclared_host", "none"),
+        ("write_undeclared_host", "unknown"),
+    ]
+    assert seen == ["/0a", "/1b"]
 
 
 async def test_a_handler_that_blocks_the_loop_is_named(caplog):
@@ -314,3 +425,20 @@ async def test_the_audit_event_says_who_did_what_and_holds_no_unnamed_argument(h
     assert (same["replayed"], same["subject"]) == (True, result.call_id)
     assert "4111-" not in str(h.audit)
     assert "receipt" not in str(h.audit)
+
+
+async def test_secrets_come_from_the_env_file_and_the_settings_folder_too(harness, monkeypatch, tmp_path):
+    (tmp_path / "env").write_text("TOOLBUS_SECRET_K=for-all\ntoolbus_secret_k__acme_eu=for-eu\n")
+    (tmp_path / "TOOLBUS_SECRET_K__ACME").write_text("for-acme\n")
+    monkeypatch.setenv("TOOLBUS_ENV_FILE", str(tmp_path / "env"))
+    monkeypatch.setenv("TOOLBUS_SECRETS_DIR", str(tmp_path))
+    tools, seen = Toolbox(), []
+
+    @tools.tool(**READ, secrets=["K"])
+    async def look(ctx, args: Args):
+        seen.append(ctx.secret("K"))
+
+    h = await harness(tools)
+    for tenant in ("other", "acme_eu", "acme"):
+        await h.run(tenant=tenant).call("look")
+    assert seen == ["for-all", "for-eu", "for-acme"]

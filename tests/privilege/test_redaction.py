@@ -2,6 +2,7 @@ import base64
 import html
 import json
 import re
+import textwrap
 from urllib.parse import quote, quote_plus
 
 import orjson
@@ -35,6 +36,11 @@ ECHOES = {
     "crlf": lambda s: s.replace("\n", "\r\n"),
     "base64": lambda s: base64.b64encode(s.encode()).decode(),
     "base64url": lambda s: base64.urlsafe_b64encode(s.encode()).decode().rstrip("="),
+    "base64 in lines": lambda s: base64.encodebytes(s.encode()).decode().strip(),
+    "base64 in short lines": lambda s: "\r\n  ".join(textwrap.wrap(ECHOES["base64"](s), 9)),
+    "base64 in lines in json": lambda s: ECHOES["json"](ECHOES["base64 in short lines"](s)),
+    "json in base64": lambda s: ECHOES["base64"](ECHOES["json"](s)),
+    "url form in base64": lambda s: ECHOES["base64"](quote_plus(s)),
 }
 
 
@@ -60,6 +66,10 @@ def test_basic_credentials_keep_no_bit_of_the_secret(user):
 
     assert shown("hunter2-hunter2") == shown("0ther-password~")
     assert shown("hunter2-hunter2").endswith("[redacted]")
+
+
+def test_lines_around_a_wrapped_secret_stay():
+    assert Redactor(["hunter2-hunter2"]).text("a\nb\nhunter2\n-hunter2\nc") == "a\nb\n[redacted]\nc"
 
 
 def test_keys_and_numbers():

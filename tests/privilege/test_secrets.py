@@ -62,6 +62,14 @@ def test_a_broken_own_file_never_falls_back_to_the_shared_value(tmp_path, conten
         Secrets(["k"], tmp_path, {"K": "shared"}).get("k", "acme")
 
 
+@pytest.mark.parametrize("link", ["acme", "acme/k"])
+def test_a_broken_link_never_falls_back_to_the_shared_value(tmp_path, link):
+    (tmp_path / link).parent.mkdir(exist_ok=True)
+    (tmp_path / link).symlink_to(tmp_path / "gone")
+    with pytest.raises(LookupError, match="broken link"):
+        Secrets(["k"], tmp_path, {"K": "shared"}).get("k", "acme")
+
+
 def test_missing_values_say_where_to_put_them(tmp_path):
     secrets = Secrets(["a", "b", "c"], tmp_path, {"TOOLBUS_SECRET_A__ONE": "value", "B": ""})
     assert secrets.missing() == ["b", "c"]
@@ -101,12 +109,14 @@ def test_a_kubernetes_mount_rotates_by_itself(tmp_path, monkeypatch):
     assert secrets.redactor.text("token-old token-new") == "[redacted] [redacted]"
 
 
-def test_a_file_being_rewritten_keeps_its_value_and_a_deleted_one_does_not(tmp_path):
+def test_a_file_being_rewritten_keeps_its_value_and_a_deleted_one_does_not(tmp_path, caplog):
     save(tmp_path / "k", b"value")
     secrets = Secrets(["k"], tmp_path, {})
     save(tmp_path / "k", b"")
     secrets.refresh()
+    secrets.refresh()
     assert secrets.get("k", "t") == "value"
+    assert caplog.text.count(f"{tmp_path}/k is empty. Its last value stays in use") == 1
     (tmp_path / "k").unlink()
     secrets.refresh()
     assert secrets.missing() == ["k"]

@@ -12,7 +12,7 @@ from toolbus_schemas.catalog import Builtin
 from ..approvals import approval_request, has_roles, is_own, is_request_of
 from ..calls import Call, short_hash
 from ..ledger import Seen
-from ..options import ToolError
+from ..outcomes import Denied
 from .registry import Cursor, Note, RecordId, builtin, page
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ async def show(pipeline: Pipeline, call: Call, args: ShowArgs) -> ApprovalReques
 async def decide(pipeline: Pipeline, call: Call, args: DecideArgs) -> dict[str, Any]:
     ledger, approver = pipeline.ledger, call.caller
     if is_own(approver, await _request(pipeline, call, args.id)):
-        raise ToolError("FORBIDDEN", "Whoever made a request cannot decide it.")
+        raise Denied("own_request")
     note = pipeline.judge.text(args.reason, 300)
     fields: dict[str, Any] = {
         "id": args.id,
@@ -61,19 +61,19 @@ async def decide(pipeline: Pipeline, call: Call, args: DecideArgs) -> dict[str, 
     }
     seen = Seen.read(await ledger.ask(ledger.shard(approver.spread), "decide", b"", **fields))
     if not is_request_of(seen, approver.tenant):
-        raise ToolError("NOT_FOUND", "Redis has lost that request.")
+        raise Denied("no_request", "Redis has lost it.")
     request = approval_request(seen)
     if seen.head.get("decided_by") != call.id:
         by = f" by {request.approver}" if request.state in ("approved", "denied") else ""
-        raise ToolError("PRECONDITION_FAILED", f"The request is already {request.state}{by}.")
+        raise Denied("already_decided", f"It is already {request.state}{by}.")
     return {"id": request.id, "state": request.state}
 
 
 async def _request(pipeline: Pipeline, call: Call, record_id: str) -> Seen:
     seen = await pipeline.ledger.look(call, record_id, follow=False)
     if not is_request_of(seen, call.caller.tenant):
-        raise ToolError("NOT_FOUND", "There is no approval request with that id.")
+        raise Denied("no_request")
     call.subject = (seen.request or {})["call_id"]
     if not has_roles(call.caller, seen):
-        raise ToolError("FORBIDDEN", "The approver lacks a role that this request needs.")
+        raise Denied("approver_lacks_role")
     return seen

@@ -16,7 +16,7 @@ from ..auditing import settlement_event
 from ..calls import Call, Caller, short_hash, spread_of
 from ..ledger import Batcher, Ledger, Seen
 from ..options import ToolError
-from ..outcomes import outcome_for
+from ..outcomes import Denied, outcome_for
 from .approvers import ListArgs
 from .registry import Note, RecordId, builtin, page
 
@@ -116,7 +116,7 @@ async def switch(pipeline: Pipeline, call: Call, args: SwitchArgs) -> dict[str, 
         # A copy in every shard lets each claim check it atomically.
         tenant, shards, name = ALL_TENANTS, ledger.shards, args.name
     if operator.tenant not in (tenant, ALL_TENANTS):
-        raise ToolError("FORBIDDEN", f'This needs an operator of the tenant "{ALL_TENANTS}".')
+        raise Denied("wrong_operator")
     if args.kind == "tool" and args.off and not any(args.name in names for names in await ledger.roster()):
         raise ToolError("NOT_FOUND", "No executor has a tool of that name.")
 

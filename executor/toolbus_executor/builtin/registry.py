@@ -15,7 +15,7 @@ from ..calls import Call
 from ..context import Context
 from ..ledger import Batcher, Ledger, LedgerDown, Seen
 from ..options import ToolError
-from ..toolbox import ANY_JSON
+from ..projection import ANY_JSON
 from ..tools import Tool
 
 CallId = Annotated[str, Field(pattern=f"^{CALL_ID.pattern}$")]

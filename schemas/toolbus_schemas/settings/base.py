@@ -11,10 +11,18 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
-from toolbus_schemas.settings.sources import ENV_FILE, PREFIX, SECRETS_DIR, Found, SettingsError, find
+from toolbus_schemas.settings.sources import (
+    ENV_FILE,
+    PREFIX,
+    SECRET_PREFIX,
+    SECRETS_DIR,
+    Found,
+    SettingsError,
+    find,
+)
 
 # Names under these prefixes are checked only by a class that has a setting there.
-_EXTRA_PREFIXES = ("TOOLBUS_SINK_", "TOOLBUS_MCP_", "TOOLBUS_SECRET_")
+_EXTRA_PREFIXES = ("TOOLBUS_SINK_", "TOOLBUS_MCP_", SECRET_PREFIX)
 _NOT_FIELDS = (ENV_FILE, SECRETS_DIR)
 
 
@@ -65,7 +73,7 @@ class Settings(BaseSettings):
         foreign = tuple(p for p in _EXTRA_PREFIXES if not any(name.startswith(p) for name in fields))
         unknown = [
             f"{name} (in {origin}) is not a setting. {_suggest(name, known)}"
-            for name, (_, origin) in found.items()
+            for name, (_, origin, _) in found.items()
             if name not in known and not name.startswith(foreign)
         ]
         if unknown:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from dotenv.parser import parse_stream
 PREFIX = "TOOLBUS_"
 ENV_FILE = "TOOLBUS_ENV_FILE"
 SECRETS_DIR = "TOOLBUS_SECRETS_DIR"
+SECRET_PREFIX = "TOOLBUS_SECRET_"
 DEV_ENV_FILE = Path(".toolbus/env")
 
 # What Kubernetes puts into every pod for a Service whose name starts with "toolbus".
@@ -29,33 +30,49 @@ class SettingsError(ValueError):
 class Found(NamedTuple):
     value: str
     origin: str
+    written: str  # the name, in its own letter case
 
 
 def find(known: Collection[str], paths: Collection[str]) -> dict[str, Found]:
     """Every TOOLBUS_* variable, by upper-case name. `paths` are the known ones that name a file."""
-    found = _variables(
-        (pair for pair in os.environ.items() if not _SERVICE_LINK.fullmatch("=".join(pair))),
-        "the environment",
-    )
-    if ENV_FILE in found:
-        from_file = _env_file(Path(found[ENV_FILE].value))
+    return {pair.written.upper(): pair for pair in _find_all(lambda name: name in known, paths)}
+
+
+def tool_secrets() -> dict[str, str]:
+    """The TOOLBUS_SECRET_* variables. Their names keep their case, which tells tenants apart."""
+
+    def wanted(name: str) -> bool:
+        return name.upper().startswith(SECRET_PREFIX)
+
+    return {pair.written: pair.value for pair in _find_all(wanted, ()) if wanted(pair.written)}
+
+
+def _find_all(wanted: Callable[[str], bool], paths: Collection[str]) -> list[Found]:
+    """Those that win come last."""
+    pairs = (pair for pair in os.environ.items() if not _SERVICE_LINK.fullmatch("=".join(pair)))
+    found = _variables(pairs, "the environment")
+    if env_file := _last(found, ENV_FILE):
+        from_file = _env_file(env_file)
     else:
-        from_file = _env_file(DEV_ENV_FILE) if DEV_ENV_FILE.is_file() else {}
-    folder = found.get(SECRETS_DIR) or from_file.get(SECRETS_DIR)
-    from_folder = _secret_files(Path(folder.value), known, paths) if folder else {}
-    return from_file | from_folder | found
+        from_file = _env_file(DEV_ENV_FILE) if DEV_ENV_FILE.is_file() else []
+    folder = _last(from_file + found, SECRETS_DIR)
+    return from_file + (_secret_files(folder, wanted, paths) if folder else []) + found
 
 
-def _variables(pairs: Iterable[tuple[str, str]], origin: str) -> dict[str, Found]:
+def _last(found: list[Found], name: str) -> Path | None:
+    return next((Path(pair.value) for pair in reversed(found) if pair.written.upper() == name), None)
+
+
+def _variables(pairs: Iterable[tuple[str, str]], origin: str) -> list[Found]:
     # An empty value is how Compose and Helm write "not set".
-    return {
-        name.upper(): Found(value.strip(), origin)
+    return [
+        Found(value.strip(), origin, name)
         for name, value in pairs
         if name.upper().startswith(PREFIX) and value.strip()
-    }
+    ]
 
 
-def _env_file(path: Path) -> dict[str, Found]:
+def _env_file(path: Path) -> list[Found]:
     pairs = []
     for line in parse_stream(io.StringIO(_read(path, ENV_FILE))):
         if line.error or (line.key and line.value is None):
@@ -67,7 +84,7 @@ def _env_file(path: Path) -> dict[str, Found]:
     return _variables(pairs, str(path))
 
 
-def _secret_files(folder: Path, known: Collection[str], paths: Collection[str]) -> dict[str, Found]:
+def _secret_files(folder: Path, wanted: Callable[[str], bool], paths: Collection[str]) -> list[Found]:
     try:
         files = [file for file in folder.iterdir() if file.is_file()]
     except OSError as error:
@@ -77,8 +94,8 @@ def _secret_files(folder: Path, known: Collection[str], paths: Collection[str]) 
         name = PREFIX + file.name.upper().replace("-", "_").removeprefix(PREFIX)
         if name in paths:
             pairs.append((name, str(file)))
-        elif name in known:
-            pairs.append((name, _read(file, SECRETS_DIR)))
+        elif wanted(name):
+            pairs.append((file.name if file.name.upper() == name else name, _read(file, SECRETS_DIR)))
         elif file.name.upper().startswith(PREFIX) and not file.suffix:
             # Another role's secret, or a misspelling. Only its name is needed.
             pairs.append((name, "unread"))

@@ -34,8 +34,8 @@ local function run_key(name) return PREFIX .. 'run:' .. name end
 -- A run's hash holds its counters, each step's round number, and what repeats.lua remembers.
 local function open_run(name, step)
   local key = run_key(name)
-  local at = step and call('HMGET', key, 'calls', 'rounds', 'expires', 'step:' .. step)
-    or call('HMGET', key, 'calls', 'rounds', 'expires')
+  local at = step and call('HMGET', key, 'calls', 'rounds', 'expires', 'resumed', 'step:' .. step)
+    or call('HMGET', key, 'calls', 'rounds', 'expires', 'resumed')
   local rounds = tonumber(at[2]) or 0
   return {
     name = name,
@@ -43,13 +43,14 @@ local function open_run(name, step)
     calls = tonumber(at[1]) or 0,
     rounds = rounds,
     expires = tonumber(at[3]) or 0,
-    round = tonumber(at[4]) or rounds + 1,
+    resumed = at[4] or 0, -- rounds that resumes have opened, which spend no budget
+    round = tonumber(at[5]) or rounds + 1,
   }
 end
 
 local function over_budget(op, run)
   local grant = op.grant
-  if run.round > run.rounds and run.round > grant.rounds then return 'round_budget' end
+  if run.round > run.rounds and run.round - run.resumed > grant.rounds then return 'round_budget' end
   if run.calls >= grant.calls then return 'call_budget' end
   if grant.session_calls and (tonumber(call('HGET', session_key(op), 'calls')) or 0) >= grant.session_calls then
     return 'session_budget'

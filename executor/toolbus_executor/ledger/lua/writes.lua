@@ -33,7 +33,7 @@ local function place_resumed(run, approved)
     run.round = approved.head.round
   else
     run.round, run.rounds = run.rounds + 1, run.rounds + 1
-    call('HSET', run.key, 'rounds', run.rounds)
+    call('HSET', run.key, 'rounds', run.rounds, 'resumed', run.resumed + 1)
   end
 end
 
