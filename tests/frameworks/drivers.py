@@ -74,8 +74,9 @@ class OpenAIAgents(Driver):
                 pass
         else:
             result = await agents.Runner.run(agent, given)
-        self.paused = [for_openai.approval_id(result.context_wrapper, item) for item in result.interruptions]
-        self.saved = result.to_state().to_string()
+        state = result.to_state()
+        self.paused = [for_openai.approval_id(state, item) for item in state.get_interruptions()]
+        self.saved = state.to_string()
         return result
 
 

@@ -10,15 +10,18 @@ import pydantic_ai
 import pytest
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain_core.messages import AIMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import Runtime
-from langgraph.types import RetryPolicy
+from langgraph.types import Command, RetryPolicy
 from pydantic import ValidationError
 from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks
+from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
 from tests.frameworks.drivers import LangGraph, OpenAIAgents, PydanticAI, calls
 from toolbus.frameworks import langgraph as for_langgraph
-from toolbus.frameworks.openai_agents import FleetAgent
+from toolbus.frameworks.openai_agents import FleetAgent, approval_id
+from toolbus.frameworks.pydantic_ai import FleetTools
 from toolbus.providers import portable_name
 
 PING = portable_name("shop.ping")
@@ -111,6 +114,105 @@ async def test_openai_one_agent_serves_runs_at_once_under_the_same_call_id(shop)
     assert len({run for run, _ in shop.sent}) == 4
 
 
+async def sub_agents(shop, *wanted):
+    """A parent that asks one sub-agent for each (tool, n) at once. All their calls have the same id."""
+
+    def echo(call):
+        return [assistant_message(" & ".join(item["output"] for item in call.input if "output" in item))]
+
+    tools = []
+    for name, n in wanted:
+        model = ScriptedModel([[function_call(name, {"n": n}, call_id="same")], {"responder": echo}])
+        sub = FleetAgent(name=f"sub{n}", model=model, client=await shop.new_client(), session=shop.session())
+        tools.append(sub.as_tool(sub.name, "Helps."))
+    asks = [function_call(tool.name, {"input": "Go."}, call_id=tool.name) for tool in tools]
+    return agents.Agent(name="parent", model=ScriptedModel([asks, {"responder": echo}]), tools=tools)
+
+
+async def test_openai_sub_agents_each_get_their_own_result(shop):
+    result = await agents.Runner.run(await sub_agents(shop, ("look", 1), ("look", 2)), "Go.")
+    assert result.final_output == "look 1 & look 2"
+
+
+async def test_openai_a_sub_agents_pause_names_its_request(shop):
+    parent = await sub_agents(shop, ("book", 1), ("refund", 2))
+    state = (await agents.Runner.run(parent, "Go.")).to_state()
+    [item], [request] = state.get_interruptions(), await shop.desk.list()
+    assert approval_id(state, item) == request.id
+    await shop.decide()
+    state.approve(item)
+    assert (await agents.Runner.run(parent, state)).final_output == "book 1 & refund 2"
+
+
+@pytest.mark.parametrize("framework", [OpenAIAgents, PydanticAI])
+async def test_rejecting_a_call_that_has_run_tells_its_outcome(shop, framework):
+    agent = framework(shop)
+    await agent.ask(calls("refund 1"))
+    saved, waiting = agent.saved, getattr(agent, "waiting", None)
+    await shop.decide()
+    await agent.resume()
+    agent.saved, agent.waiting = saved, waiting
+    await agent.resume(False)
+    assert agent.read == ["It was too late to reject this call.\nrefund 1"]
+
+
+async def test_pydantic_a_store_may_write_the_arguments_anew(shop):
+    agent = PydanticAI(shop)
+    await agent.ask([("refund", '{ "n" : 1.0 }', "a")])
+    await shop.decide()
+    agent.saved = agent.saved.replace(r'"{ \"n\" : 1.0 }"', '{"n":1}')
+    assert '"args":{"n":1}' in agent.saved
+    await agent.resume()
+    assert shop.done == ["refund 1"]
+
+
+async def test_pydantic_run_stream_sends_the_calls_of_its_last_response(shop):
+    def local() -> str:
+        return "local"
+
+    async def stream(messages, info):
+        named = enumerate(["book", "refund", "local"])
+        parts = {n: DeltaToolCall(name, "{}", tool_call_id=name) for n, name in named}
+        yield parts if len(messages) == 1 else "done"
+
+    agent = pydantic_ai.Agent(
+        FunctionModel(stream_function=stream),
+        tools=[pydantic_ai.Tool(local, requires_approval=True)],
+        output_type=[str, pydantic_ai.DeferredToolRequests],
+        capabilities=[FleetTools(await shop.new_client(), shop.session())],
+    )
+    async with agent.run_stream("Go.") as paused:
+        requests = await paused.get_output()
+    assert (shop.done, len(await shop.desk.list())) == (["book 0"], 1)
+
+    history = pydantic_ai.ModelMessagesTypeAdapter.validate_json(paused.all_messages_json())
+    answers = requests.build_results(approvals={"refund": False, "local": True})
+    async with agent.run_stream(message_history=history, deferred_tool_results=answers) as resumed:
+        await resumed.get_output()
+    assert (shop.done, await shop.desk.list()) == (["book 0"], [])
+
+
+@pytest.mark.parametrize(("yes", "edited"), [(True, [5]), (False, [5]), (True, [])])
+async def test_langgraph_a_call_that_is_edited_in_the_pause_is_another_call(shop, yes, edited):
+    def response(amounts):
+        named = [("book", 1), *(("refund", n) for n in amounts)]
+        return AIMessage("", id="r", tool_calls=[{"name": t, "args": {"n": n}, "id": t} for t, n in named])
+
+    fleet = for_langgraph.FleetTools(await shop.new_client(), shop.session())
+    builder = StateGraph(MessagesState).add_node("tools", fleet.node).add_edge(START, "tools")
+    graph = builder.compile(InMemorySaver())
+    await graph.ainvoke({"messages": [response([1])]}, LangGraph.config)
+    await shop.decide()
+    await graph.ainvoke(Command(resume=yes, update={"messages": [response(edited)]}), LangGraph.config)
+
+    assert shop.done == ["book 1"]
+    assert [request.arguments["n"] for request in await shop.desk.list()] == (edited if yes else [])
+    if yes and edited:
+        await shop.decide()
+        await graph.ainvoke(Command(resume=True), LangGraph.config)
+        assert shop.done == ["book 1", "refund 5"]
+
+
 async def test_openai_mistakes_are_named(shop):
     @agents.function_tool
     def book() -> str:
@@ -160,8 +262,9 @@ async def test_langgraph_rejects_one_request_of_two(shop):
     agent = LangGraph(shop)
     await agent.ask(calls("refund 1", "refund 2"))
     await shop.decide()
-    with pytest.raises(ValidationError):
-        await agent.resume("reject")
+    for wrong in ("reject", {"approved": False}):
+        with pytest.raises(ValidationError):
+            await agent.resume(wrong)
     await agent.resume({agent.paused[0]: False})
     assert shop.done == ["refund 2"]
     assert agent.read[0].startswith("Error CANCELLED")

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -51,6 +52,22 @@ except KeyboardInterrupt:
     print(run.call("echo", {"n": 3}).value, flush=True)
     sys.stdin.read()
     print(run.call_all([("echo", {"n": 4})], step="s")[0].value)
+"""
+
+LEAVES = """
+import atexit, time
+from toolbus import BlockingClient, Issuer
+
+now = [time.time()]
+issuer = Issuer(clock=lambda: now[0])
+issue = lambda: issuer.issue(tenant="acme", user="u1", roles=[], service="agent", session_id="s", ttl=3600)
+client = BlockingClient("agent")
+run = client.run(issue(), refresh=issue)
+run.call_all([("hang", {"n": 1}), ("echo", {"n": 2})], step="s", wait=0)
+now[0] -= 3570
+run._target.session = issue()  # due for renewal by the time that the second call's turn comes
+now[0] += 3570
+atexit.register(print, "leaving", flush=True)
 """
 
 
@@ -173,6 +190,25 @@ async def test_an_interrupted_round_sends_no_more_of_its_calls(fleet, served):
         served.release.set()
         assert await asyncio.to_thread(process.communicate) == ("4\n", None)
     assert served.ran == ["hang", 3, 4]
+
+
+async def test_the_exit_sends_pending_calls_even_if_their_envelope_must_be_renewed(fleet, served):
+    with python(fleet, LEAVES) as process:
+        assert await asyncio.to_thread(process.stdout.readline) == "leaving\n"
+        served.release.set()
+        await asyncio.to_thread(process.communicate)
+    await until(lambda: served.ran == ["hang", 2])
+
+
+async def test_ctrl_c_closes_without_sending_pending_calls(fleet, served):
+    def interrupted():
+        with suppress(KeyboardInterrupt), served.client as client:
+            client.run(fleet.session()).call_all([("hang", {"n": 1}), ("echo", {"n": 2})], step="s", wait=0)
+            raise KeyboardInterrupt
+
+    await asyncio.to_thread(interrupted)
+    await until(lambda: served.ran)
+    assert served.ran == ["hang"]
 
 
 def test_a_client_that_cannot_start_says_why_and_leaves_no_thread(kafka, fleet_name):

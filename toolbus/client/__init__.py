@@ -20,8 +20,9 @@ from toolbus_schemas.telemetry import own_tracer_provider
 
 from .catalogs import Catalogs
 from .desks import Approvals, Operator
+from .renewal import Refresh
 from .requests import check_id
-from .run import Refresh, Run
+from .run import Run
 from .transport import Transport
 
 

@@ -17,7 +17,8 @@ from toolbus.sessions import Session
 
 from . import Client
 from .desks import Approvals, Operator
-from .run import Refresh, Run
+from .renewal import Refresh
+from .run import Run
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -76,16 +77,16 @@ class _Background:
             raise RuntimeError("The client was closed.")
         return started[0].result()
 
-    def close(self) -> None:
+    def close(self, kind: type[BaseException] | None = None) -> None:
         with self._guard:
             self._open = False
-        asyncio.run_coroutine_threadsafe(self._shut(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._shut(kind), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
 
-    async def _shut(self) -> None:
-        await self.client.__aexit__()  # which answers the calls in flight
+    async def _shut(self, kind: type[BaseException] | None) -> None:
+        await self.client.__aexit__(kind)  # which answers the calls in flight
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=_CLOSING_SECONDS)
         for task in self._tasks:
@@ -161,8 +162,8 @@ class BlockingClient:
         self._opened()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._close(kind)
 
     def run(self, session: Session, *, id: str | None = None, refresh: Refresh | None = None) -> BlockingRun:
         background = self._opened()
@@ -177,11 +178,14 @@ class BlockingClient:
         return BlockingOperator(background, background.client.operator(session))
 
     def close(self) -> None:
+        self._close(None)
+
+    def _close(self, kind: type[BaseException] | None) -> None:
         atexit.unregister(self.close)
         with self._lock:
             background, self._background = self._background, None
         if background:
-            background.close()
+            background.close(kind)
 
     def _opened(self) -> _Background:
         with self._lock:

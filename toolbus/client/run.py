@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import logging
 import math
 import os
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from toolbus import providers
@@ -20,17 +19,15 @@ from toolbus_schemas.ids import CALL_ID, MAX_DEADLINE_SECONDS, MAX_ID_CHARS, tag
 from toolbus_schemas.text import visible
 
 from .catalogs import Catalogs
+from .renewal import Refresh, is_due, renewed
 from .requests import Arguments, ask, check_id, encode_arguments, new_flight
 from .rounds import Occurrences, RoundOrder
 from .transport import Flight, Transport
 
 log = logging.getLogger("toolbus")
 
-Refresh = Callable[[], Awaitable[Session] | Session]
-
 _USUAL_TOOL_SECONDS = 30
 _SPARE_SECONDS = 15  # enough for another executor to take over from one that died
-_RENEW_SECONDS = 60
 _POLL_SECONDS = 15
 _SILENT = "No executor has said yet what became of the call."
 _ANSWER_SECONDS = 2  # for an answer that needs no handler
@@ -248,17 +245,10 @@ class Run:
         return self.session
 
     async def _renew(self) -> None:
-        old = self.session._claims
-        if not self._refresh or old.exp - self._transport.clock() > min(
-            _RENEW_SECONDS, (old.exp - old.iat) / 2
-        ):
+        if not (self._refresh and is_due(self.session, self._transport.clock())):
             return
-        renew = self._refresh
-        new = renew() if inspect.iscoroutinefunction(renew) else await asyncio.to_thread(renew)
-        session = await new if inspect.isawaitable(new) else new
-        if (session._tag, session.user, session.service) != (self.session._tag, old.sub, old.service):
-            raise ValueError("refresh must renew the same session: pass session_id= when you issue it.")
-        if old.untrusted and not session._claims.untrusted:
+        session = await renewed(self.session, self._refresh)
+        if self.session._claims.untrusted and not session._claims.untrusted:
             # The fleet remembers the mark only from an envelope that it has seen.
             await ask(self._transport, self.session, Builtin.TOOLS, {"start": 10**9})
         self.session = session

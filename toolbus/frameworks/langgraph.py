@@ -12,16 +12,20 @@ from langgraph.func import task
 from langgraph.types import interrupt
 
 from toolbus.client import Client
-from toolbus.client.run import Refresh, Run
+from toolbus.client.renewal import Refresh
+from toolbus.client.run import Run
 from toolbus.providers import ProposedCall, cut_off
 from toolbus.results import Result
 from toolbus.sessions import Session
+from toolbus_schemas.codes import Code
+from toolbus_schemas.events import Outcome
 
-from .link import NOTE_VERSION, Link, check_version, go_on, is_held
+from .link import NOTE_VERSION, Link, check_version, digest_of, go_on, is_held
 
 _OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS", "model_context_window_exceeded", "incomplete")
 _STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "status")
 _RESUMING = "__pregel_resuming"
+_REJECTED = Result("", Outcome(Code.CANCELLED, reason="not_sent", message="The call was not sent."))
 
 Decision = bool | dict[str, bool]
 
@@ -30,6 +34,8 @@ class _Answer(TypedDict):
     """A result as the checkpoint keeps it."""
 
     version: int
+    asked: dict[str, Any]  # the call's tool and tool_call_id
+    digest: str
     text: str
     ok: bool
     held: bool
@@ -69,9 +75,12 @@ class FleetTools:
         calls = _calls(response)
 
         answers = await _first_answers(run, step, calls)
-        while requests := _requests(calls, answers):
-            decision = interrupt({"approvals": requests}, response_schema=Decision)  # type: ignore[call-overload]
-            answers = await _after_pause(run, answers, decision)
+        while requests := _requests(answers):
+            # A no under any other key must be an error, and not pass for a yes.
+            known: Any = Literal[tuple(request["approval_id"] for request in requests)]
+            schema: Any = bool | dict[known, bool]
+            decision = interrupt({"approvals": requests}, response_schema=schema)
+            answers = await _after_pause(run, step, calls, answers, decision)
         return {self._key: list(map(_message, calls, answers))}
 
     def _messages(self, state: Any) -> Sequence[BaseMessage]:
@@ -89,7 +98,7 @@ async def _first_answers(run: Run, step: str, calls: list[ProposedCall]) -> list
 
     async def fetch() -> list[_Answer]:
         results = await run.call_all([(call.name, call.arguments) for call in calls], step=step)
-        return list(map(_answer, results))
+        return list(map(_answer, calls, results))
 
     answers = None if get_config()["configurable"].get(_RESUMING) else await fetch()
     if answers is not None and not any(answer["held"] for answer in answers):
@@ -102,15 +111,34 @@ async def _first_answers(run: Run, step: str, calls: list[ProposedCall]) -> list
     return list(await toolbus_round())
 
 
-async def _after_pause(run: Run, answers: list[_Answer], decision: Decision) -> list[_Answer]:
-    async def settled(answer: _Answer) -> _Answer:
+async def _after_pause(
+    run: Run, step: str, calls: list[ProposedCall], answers: list[_Answer], decision: Decision
+) -> list[_Answer]:
+    """The calls may have been edited meanwhile. One that has changed is another call."""
+
+    async def settled(call: ProposedCall, answer: _Answer | None) -> _Answer:
+        if answer is None and decision is False:
+            return _answer(call, _REJECTED)
+        if answer is None:
+            return _answer(call, await run.call(call.name, call.arguments, step=step))
+        if not answer["held"]:
+            return answer
         facts = answer["facts"]
         wanted = decision.get(facts["approval_id"], True) if isinstance(decision, dict) else decision
-        return _answer(await go_on(run, facts["call_id"], rejected=not wanted))
+        return _answer(call, await go_on(run, facts["call_id"], rejected=not wanted))
 
     @task
     async def toolbus_resume() -> list[_Answer]:
-        return [await settled(answer) if answer["held"] else answer for answer in answers]
+        left, matched = list(answers), []
+        for call in calls:
+            digest = digest_of(call.name, call.arguments)
+            same = [answer for answer in left if answer["digest"] == digest]
+            same.sort(key=lambda answer: answer["asked"]["tool_call_id"] != call.provider_id)
+            matched.append(left.pop(left.index(same[0])) if same else None)
+        for dropped in left:
+            if dropped["held"]:
+                await go_on(run, dropped["facts"]["call_id"], rejected=True)
+        return [await settled(call, answer) for call, answer in zip(calls, matched, strict=True)]
 
     return list(await toolbus_resume())
 
@@ -168,24 +196,29 @@ def _unrepaired(parsed: dict[str, Any], text: str | None) -> dict[str, Any] | st
     return parsed
 
 
-def _answer(result: Result) -> _Answer:
+def _answer(call: ProposedCall, result: Result) -> _Answer:
     facts = {
         "call_id": result.call_id,
         "code": result.code.value,
         "effect": result.effect,
         "approval_id": result.approval_id,
     }
-    return _Answer(version=NOTE_VERSION, text=result.text, ok=result.ok, held=is_held(result), facts=facts)
+    return _Answer(
+        version=NOTE_VERSION,
+        asked={"tool": call.name, "tool_call_id": call.provider_id},
+        digest=digest_of(call.name, call.arguments),
+        text=result.text,
+        ok=result.ok,
+        held=is_held(result),
+        facts=facts,
+    )
 
 
-def _requests(calls: list[ProposedCall], answers: list[_Answer]) -> list[dict[str, Any]]:
+def _requests(answers: list[_Answer]) -> list[dict[str, Any]]:
     for answer in answers:
         check_version(answer["version"])
-    return [
-        {"tool": call.name, "tool_call_id": call.provider_id, "approval_id": answer["facts"]["approval_id"]}
-        for call, answer in zip(calls, answers, strict=True)
-        if answer["held"]
-    ]
+    held = (answer for answer in answers if answer["held"])
+    return [answer["asked"] | {"approval_id": answer["facts"]["approval_id"]} for answer in held]
 
 
 def _message(call: ProposedCall, answer: _Answer) -> ToolMessage:

@@ -1,11 +1,16 @@
 """What the adapters share: a session's way to the fleet, and what a pause does to a call."""
 
+import json
 import os
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from hashlib import sha256
 from typing import Generic, TypeVar
 
 from toolbus.client import Client
-from toolbus.client.run import Refresh, Run
+from toolbus.client.renewal import Refresh
+from toolbus.client.requests import Arguments, encode_arguments
+from toolbus.client.run import Run
 from toolbus.results import Result
 from toolbus.sessions import Session
 from toolbus_schemas.catalog import ToolInfo
@@ -58,6 +63,24 @@ def is_held(result: Result) -> bool:
 def go_on(run: Run, call_id: str, rejected: bool) -> Awaitable[Result]:
     """After a pause. The framework's no withdraws the request; its yes only asks what an approver decided."""
     return run.cancel(call_id) if rejected else run.resume(call_id)
+
+
+def too_late(withdrawn: Result) -> str | None:
+    """What the model must read in place of a rejection, if the call may have run all the same."""
+    return None if withdrawn.effect == "none" else f"It was too late to reject this call.\n{withdrawn.text}"
+
+
+def digest_of(tool: str, arguments: Arguments) -> str:
+    """Tells an edited call from one that a store has only written anew, with other spacing or order."""
+    raw = encode_arguments(arguments)
+    with suppress(ValueError, RecursionError):
+        value = json.loads(raw.strip() or b"{}", parse_float=_number)
+        raw = json.dumps(value, sort_keys=True).encode()
+    return sha256(b"%a %b" % (tool, raw)).hexdigest()
+
+
+def _number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def distinct_ids(ids: Sequence[str | None], taken: set[str]) -> list[str]:

@@ -24,6 +24,7 @@ from agents import (
     ModelResponse,
     OpenAIResponsesModel,
     RunContextWrapper,
+    RunState,
     Tool,
     ToolApprovalItem,
 )
@@ -32,12 +33,13 @@ from openai.types.responses import ResponseFunctionToolCall
 
 from toolbus import providers
 from toolbus.client import Client
-from toolbus.client.run import Refresh, Run
+from toolbus.client.renewal import Refresh
+from toolbus.client.run import Run
 from toolbus.results import Result
 from toolbus.sessions import Session
 from toolbus_schemas.catalog import ToolInfo
 
-from .link import NOTE_VERSION, Link, PerCatalog, check_version, go_on, is_held, new_id
+from .link import NOTE_VERSION, Link, PerCatalog, check_version, go_on, is_held, new_id, too_late
 from .openai_ids import DistinctIds
 
 C = TypeVar("C")
@@ -78,8 +80,11 @@ class FleetAgent(Agent[C]):
         return [*own, *tools.values()]
 
 
-def approval_id(context: RunContextWrapper[Any], item: ToolApprovalItem) -> str | None:
-    """For `result.context_wrapper` and one of `result.interruptions`. None if the fleet did not ask."""
+def approval_id(state: RunState[Any, Any], item: ToolApprovalItem) -> str | None:
+    """For one of `state.get_interruptions()`, also a sub-agent's. None if the fleet did not ask."""
+    owner, item = state._find_nested_approval_state(item) or (state, item)
+    context = owner._context
+    assert context is not None
     found: str | None = _held(context, item.agent).get(item.call_id or "", {}).get("approval_id")
     return found
 
@@ -92,7 +97,7 @@ class _Round:
         self.decided: set[str] = set()
         self._fetch, self._turn = fetch, asyncio.Lock()
         for call in calls:
-            _ROUNDS[id(context.usage), call.call_id] = self
+            _ROUNDS[id(context._approvals), call.call_id] = self
 
     async def result(self, call_id: str) -> Result:
         async with self._turn:
@@ -100,7 +105,7 @@ class _Round:
         return self.results[call_id]
 
 
-# A tool is invoked with a copy of the run's context, which shares its usage.
+# A tool is invoked with a copy of the run's context, which shares its approvals. A sub-agent has its own.
 _ROUNDS: WeakValueDictionary[tuple[int, str], _Round] = WeakValueDictionary()
 
 
@@ -122,7 +127,14 @@ class _Gate:
         gate = vars(context).get("get_approval_status")
         if not (isinstance(gate, _Gate) and gate.context is context):
             gate = vars(context)["get_approval_status"] = _Gate(context)
+            vars(context)["_copy_for_run_state"] = gate._copy_context
         return gate
+
+    def _copy_context(self) -> RunContextWrapper[Any]:
+        """A state has its own decisions, so its context must not keep this gate."""
+        copied = type(self.context)._copy_for_run_state(self.context)
+        del vars(copied)["get_approval_status"], vars(copied)["_copy_for_run_state"]
+        return copied
 
     def __call__(self, tool_name: str, call_id: str, **more: Any) -> bool | None:
         round_ = self._opened()
@@ -167,7 +179,10 @@ class _Gate:
         run, due = self._run(agent), []
         for call in (_Call(**entry["call"]) for entry in held.values()):
             if (decision := self._decision(agent, call)) is False:
-                self._noted(agent, [call], [await go_on(run, held[call.call_id]["call_id"], rejected=True)])
+                withdrawn = await go_on(run, held[call.call_id]["call_id"], rejected=True)
+                self._noted(agent, [call], [withdrawn])
+                if message := too_late(withdrawn):
+                    self.context.reject_tool(_item(agent, call), rejection_message=message)
             elif decision:
                 due.append(call)
 
@@ -186,8 +201,7 @@ class _Gate:
 
     def _decision(self, agent: Agent[Any], call: _Call) -> bool | None:
         """What the app has told the SDK about this call."""
-        item = ToolApprovalItem(agent=agent, raw_item=call, tool_name=call.name)
-        return self._status(call.name, call.call_id, current_invocation=item)
+        return self._status(call.name, call.call_id, current_invocation=_item(agent, call))
 
     def _run(self, agent: FleetAgent[Any]) -> Run:
         self._run_id = self._run_id or _read_note(self.context, "run")
@@ -211,6 +225,10 @@ class _Gate:
         if held != before:
             _write_note(self.context, agent, f"held.{agent.name}", held)
         return by_id
+
+
+def _item(agent: Agent[Any], call: _Call) -> ToolApprovalItem:
+    return ToolApprovalItem(agent=agent, raw_item=call, tool_name=call.name)
 
 
 def _held(context: RunContextWrapper[Any], agent: Agent[Any]) -> dict[str, dict[str, Any]]:
@@ -241,11 +259,11 @@ def _is_parsed(call: _Call) -> bool:
 
 
 async def _needs_approval(context: RunContextWrapper[Any], _: dict[str, Any], call_id: str) -> bool:
-    return is_held(await _ROUNDS[id(context.usage), call_id].result(call_id))
+    return is_held(await _ROUNDS[id(context._approvals), call_id].result(call_id))
 
 
 async def _invoke(context: ToolContext[Any], _: str) -> str:
-    return (await _ROUNDS[id(context.usage), context.tool_call_id].result(context.tool_call_id)).text
+    return (await _ROUNDS[id(context._approvals), context.tool_call_id].result(context.tool_call_id)).text
 
 
 def _function_tools(tools: list[ToolInfo]) -> dict[str, FunctionTool]:

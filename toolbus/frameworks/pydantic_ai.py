@@ -7,25 +7,35 @@ import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from hashlib import sha256
 from typing import Any
 
 from pydantic_ai import ApprovalRequired, CallToolsNode, RunContext, ToolDefinition, ToolDenied
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, ToolReturnPart
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolCallPart, ToolReturnPart
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from toolbus.client import Client
+from toolbus.client.renewal import Refresh
 from toolbus.client.requests import encode_arguments
-from toolbus.client.run import Refresh
 from toolbus.providers import ProposedCall, cut_off, portable_name
 from toolbus.providers.schemas import loose
 from toolbus.sessions import Session
 from toolbus_schemas.catalog import ToolInfo
 
-from .link import NOTE_VERSION, Link, PerCatalog, check_version, distinct_ids, go_on, is_held, new_id
+from .link import (
+    NOTE_VERSION,
+    Link,
+    PerCatalog,
+    check_version,
+    digest_of,
+    distinct_ids,
+    go_on,
+    is_held,
+    new_id,
+    too_late,
+)
 
 _TOOLSET_ID = "toolbus"
 
@@ -64,13 +74,17 @@ class FleetTools(AbstractCapability[Any]):
             for part in response.parts
         ]
         metadata = {**(response.metadata or {}), "toolbus": self._toolset.new_note()}
-        return replace(response, parts=parts, metadata=metadata)
+        self._toolset.unrecorded = replace(response, parts=parts, metadata=metadata)
+        return self._toolset.unrecorded
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if isinstance(node, CallToolsNode) and node.model_response.tool_calls:
-            decisions = (node.tool_call_results or {}).items()
-            denied = [id_ for id_, decision in decisions if isinstance(decision, ToolDenied)]
-            await self._toolset.withdraw(self._toolset.take_up(node.model_response), denied)
+            self._toolset.unrecorded = None
+            decisions = node.tool_call_results or {}
+            denied = [id_ for id_, decision in decisions.items() if isinstance(decision, ToolDenied)]
+            note = self._toolset.take_up(node.model_response, ctx.messages)
+            for id_, message in (await self._toolset.withdraw(note, denied)).items():
+                decisions[id_] = ToolDenied(message)
         return node
 
     async def before_model_request(
@@ -131,6 +145,8 @@ class _Toolset(AbstractToolset[Any]):
     def __init__(self, link: Link) -> None:
         self.link, self.run = link, link.run(new_id())
         self.note: dict[str, Any] | None = None
+        # The newest response, until it is in the history. `run_stream` calls a last response's tools before.
+        self.unrecorded: ModelResponse | None = None
         self._withdrawn: set[str] = set()
 
     @property
@@ -140,10 +156,11 @@ class _Toolset(AbstractToolset[Any]):
     def new_note(self) -> dict[str, Any]:
         return {"version": NOTE_VERSION, "run": self.run.id, "step": new_id(), "held": {}}
 
-    def take_up(self, response: ModelResponse) -> dict[str, Any]:
+    def take_up(self, response: ModelResponse, history: Sequence[ModelMessage]) -> dict[str, Any]:
         """Go on with the run of this response, which may have begun in another process."""
         if "toolbus" not in (response.metadata or {}):
-            response.metadata = {**(response.metadata or {}), "toolbus": self.new_note()}
+            kept = _note_of_request(history) or self.new_note()
+            response.metadata = {**(response.metadata or {}), "toolbus": kept}
         note: dict[str, Any] = (response.metadata or {})["toolbus"]
         check_version(note["version"])
         if note["run"] != self.run.id:
@@ -151,11 +168,15 @@ class _Toolset(AbstractToolset[Any]):
         self.note = note
         return note
 
-    async def withdraw(self, note: dict[str, Any], tool_call_ids: Iterable[str]) -> None:
-        for held in filter(None, map(note["held"].get, tool_call_ids)):
-            if held["call_id"] not in self._withdrawn:
-                await go_on(self.run, held["call_id"], rejected=True)
+    async def withdraw(self, note: dict[str, Any], tool_call_ids: Iterable[str]) -> dict[str, str]:
+        """Gives a message for each call that may have run already."""
+        late = {}
+        for id_ in tool_call_ids:
+            if (held := note["held"].get(id_)) and held["call_id"] not in self._withdrawn:
+                if message := too_late(await go_on(self.run, held["call_id"], rejected=True)):
+                    late[id_] = message
                 self._withdrawn.add(held["call_id"])
+        return late
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         return {
@@ -168,8 +189,10 @@ class _Toolset(AbstractToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> str:
-        response, id_ = _latest_response(ctx.messages), ctx.tool_call_id or ""
-        note = self.take_up(response)
+        response, id_ = self.unrecorded or _latest_response(ctx.messages), ctx.tool_call_id or ""
+        note = self.take_up(response, ctx.messages)
+        if self.unrecorded:  # it will be recorded without its metadata
+            ctx.messages[-1].metadata = {**(ctx.messages[-1].metadata or {}), "toolbus": note}
         as_written = isinstance(tool_args, _Written) and tool_args.untouched()
         call = ProposedCall(name, getattr(tool_args, "text", None) if as_written else tool_args, id_)
         if response.finish_reason == "length" and getattr(response.parts[-1], "tool_call_id", None) == id_:
@@ -177,13 +200,13 @@ class _Toolset(AbstractToolset[Any]):
         arguments = encode_arguments(call.arguments)
 
         held = note["held"].get(id_)
-        if held and held["digest"] == sha256(arguments).hexdigest():
+        if held and held["digest"] == digest_of(name, arguments):
             result = await go_on(self.run, held["call_id"], rejected=False)
         else:
             await self.withdraw(note, [id_])  # with `override_args`, this is another call
             result = await self.run.call(name, arguments, step=note["step"])
         if is_held(result):
-            note["held"][id_] = {"call_id": result.call_id, "digest": sha256(arguments).hexdigest()}
+            note["held"][id_] = {"call_id": result.call_id, "digest": digest_of(name, arguments)}
             raise ApprovalRequired({"approval_id": result.approval_id})
         if not result.ok:
             raise ToolFailed(result.text)
@@ -192,3 +215,10 @@ class _Toolset(AbstractToolset[Any]):
 
 def _latest_response(messages: Sequence[ModelMessage]) -> ModelResponse:
     return next(message for message in reversed(messages) if isinstance(message, ModelResponse))
+
+
+def _note_of_request(messages: Sequence[ModelMessage]) -> Any:
+    """The note on the request that the latest response answers."""
+    pairs = zip(reversed(messages[:-1]), reversed(messages), strict=False)
+    request = next((before for before, message in pairs if isinstance(message, ModelResponse)), None)
+    return (request.metadata or {}).get("toolbus") if isinstance(request, ModelRequest) else None
