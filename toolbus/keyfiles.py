@@ -27,14 +27,19 @@ def read(folder: Path) -> keygen.Documents:
 
 
 def write(folder: Path, documents: keygen.Documents) -> None:
-    """Each file is private to its owner, and is replaced whole: running processes read it at any moment."""
+    """A file is replaced whole, since running processes read it at any moment. A new one is private."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for role, document in documents.items():
-            with tempfile.NamedTemporaryFile("w", dir=folder, delete=False) as draft:
+            path = path_of(folder, role).resolve()
+            with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+                if path.exists():  # whoever could read it must still be able to
+                    old = path.stat()
+                    os.fchown(draft.fileno(), old.st_uid, old.st_gid)
+                    os.fchmod(draft.fileno(), old.st_mode & 0o777)
                 draft.write(json.dumps(document, indent=2) + "\n")
                 draft.flush()
                 os.fsync(draft.fileno())
-            Path(draft.name).replace(path_of(folder, role))
+            Path(draft.name).replace(path)
     except OSError as error:
         raise KeysError(f"Cannot write keys to {folder}: {error.strerror}.") from None

@@ -18,18 +18,25 @@ log = logging.getLogger("toolbus.audit")
 
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 15.0
 _WARNING_SECONDS = 10
+# So many refusals with no event accepted between them point to the sink, say to a mapping conflict.
+_MOST_REFUSALS = 100
 
 
 class Delivery:
     def __init__(self, sink: Sink, parked: Parked, fleet: str) -> None:
         self._sink, self._parked, self._fleet = sink, parked, fleet
         self._warn_at = 0.0
+        self._refusals = 0
 
-    async def deliver(self, items: Sequence[Item]) -> None:
-        """Return once each item is accepted or parked. Raises `SinkError`."""
+    async def deliver(self, items: Sequence[Item]) -> int:
+        """Once each item is accepted or parked, give the number of those parked. Raises `SinkError`."""
         refused = await self._insist(items)
+        self._refusals = self._refusals + len(refused) if len(refused) == len(items) else 0
         if not refused:
-            return
+            return 0
+        failure = SinkError(f"The sink refuses every event: {visible(refused[0][1], 400)}")
+        if self._refusals >= _MOST_REFUSALS:
+            raise failure
         detail = f"the sink refused it, and it is kept in {self._parked.refused_path.name}"
         alerts = [
             self._sink.format.alert(Finding(Kind.PARKED, f"event {item.id}", detail), self._fleet, item.time)
@@ -37,9 +44,10 @@ class Delivery:
         ]
         # These hold no one's text. If they fare no better, the fault is not in the events.
         if len(await self._insist(alerts)) == len(alerts) and len(refused) == len(items):
-            raise SinkError(f"The sink refuses every event: {visible(refused[0][1], 400)}")
+            raise failure
         await asyncio.to_thread(self._parked.refuse, refused)
         log.error("Parked %d event(s) in %s: %s", len(refused), self._parked.refused_path, refused[0][1])
+        return len(refused)
 
     async def _insist(self, items: Sequence[Item]) -> list[tuple[Item, str]]:
         refused: list[tuple[Item, str]] = []

@@ -53,7 +53,7 @@ class Forwarder:
         self._unknown: list[Record] = []
         self._bytes, self._due = 0, 0.0
         self._watch: list[asyncio.Task[None]] = []
-        self._under_way: deque[tuple[asyncio.Task[None], list[Record], int]] = deque()
+        self._under_way: deque[tuple[asyncio.Task[int], list[Record], int]] = deque()
 
     async def run(self, stop: asyncio.Event) -> None:
         """Forward until `stop` is set. Raises `SinkError` or `BusError`; what is left stays uncommitted."""
@@ -171,9 +171,10 @@ class Forwarder:
         assert self._group
         while self._under_way and (len(self._under_way) > most or self._under_way[0][0].done()):
             task, records, count = self._under_way[0]
-            await task
+            parked = await task
             self._under_way.popleft()
-            self.health.shipped += count
+            self.health.shipped += count - parked
+            self.health.alerts += parked
             for record in records:
                 self._group.finish(record)
 

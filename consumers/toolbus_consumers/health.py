@@ -37,5 +37,10 @@ class Health:
                 "toolbus.audit.lag", "gauge", "Batches that the sink has not taken.", {(): self._lag or 0}
             ),
             Family("toolbus.audit.shipped", "counter", "Events, seals and alerts.", {(): self.shipped}),
-            Family("toolbus.audit.alerts", "counter", "Signs of tampering or loss.", {(): self.alerts}),
+            Family(
+                "toolbus.audit.alerts",
+                "counter",
+                "Signs of tampering or loss, and parked events.",
+                {(): self.alerts},
+            ),
         ]

@@ -53,6 +53,10 @@ async def test_verify_passes_over_no_file_in_silence(topic):
     assert (await verify(empty))[0] == 2
     (out / "B.JSONL").write_text(genuine.read_text().replace("lookup_account", "other"))
     assert (await verify(out))[0] == 1
+    (out / "B.JSONL").rename(empty / "b.jsonl")
+    (out / "linked").symlink_to(empty)
+    (out / "loop").symlink_to(out)
+    assert (await verify(out))[0] == 1
     (out / "old.jsonl.gz").touch()
     assert "Unpack it" in (await verify(out))[1]
 

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import json
 import signal
+import subprocess
 import sys
 from contextlib import closing
 
@@ -190,3 +191,13 @@ async def test_standard_output_can_be_verified(topic, capfdbinary):
     (path := topic.folder / "out.jsonl").write_bytes(capfdbinary.readouterr().out)
     report = verify_files([path], topic.log.keys)
     assert report.ok and report.events == 6
+
+
+async def test_a_stalled_reader_of_standard_output_does_not_hold_up_the_exit(topic):
+    await topic.write(topic.log.chain(10, 50))
+    command = [sys.executable, "-m", "toolbus", "audit", "forward", "stdout"]
+    with subprocess.Popen(command, cwd=topic.folder, env=topic.env, stdout=subprocess.PIPE) as process:
+        await asyncio.to_thread(process.stdout.read, 1)
+        process.terminate()
+        assert await asyncio.to_thread(process.wait, 60) == 0
+    assert await topic.lag("stdout") > 0

@@ -62,6 +62,33 @@ async def test_one_event_is_parked_and_the_rest_go_on(server, tmp_path):
     assert [alert["unmapped"]["where"] for alert in server.alerts()] == [f"event {e['id']}" for e in entries]
 
 
+async def test_a_sink_that_takes_only_alerts_stops_it(server, tmp_path):
+    with pytest.raises(SinkError, match="refuses every event"):
+        await send(to(server), [event(tool=POISON) for _ in range(100)], tmp_path)
+    assert not parked(tmp_path)
+
+
+@pytest.mark.parametrize(("status", "error"), [(502, Busy), (400, SinkError)])
+async def test_an_echoed_token_is_not_repeated(server, status, error):
+    server.serve = lambda request, body: (status, {"got": request.headers["Authorization"]})
+    sink = to(server, token="the-token")
+    with pytest.raises(error, match=r"got.*\[redacted]") as raised:
+        await sink.send(items(sink, [event()]))
+    await sink.close()
+    assert "the-token" not in str(raised.value)
+
+
+async def test_an_odd_bulk_answer_is_neither_a_crash_nor_an_acceptance():
+    with Bulk() as server:
+        sink = to(server)
+        server.serve = lambda *_: (200, {"items": [{"create": {"status": 503, "error": "busy"}}]})
+        assert len((await sink.send(items(sink, [event()]))).again) == 1
+        server.serve = lambda *_: (200, {"items": [{"index": {"status": 201}}]})
+        with pytest.raises(SinkError):
+            await sink.send(items(sink, [event()]))
+        await sink.close()
+
+
 async def test_a_request_that_is_too_large_is_split(server, tmp_path):
     server.limit = 3000
     events = [event(), event(args="x" * 4000), *(event() for _ in range(5))]

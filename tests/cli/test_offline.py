@@ -92,6 +92,19 @@ async def test_a_toolbox_that_cannot_be_loaded_is_one_line(shell, tmp_path):
         assert (ran.code, ran.err.count("\n"), cause in ran.err) == (2, 1, True), ran
 
 
+async def test_a_rotation_keeps_a_key_files_mode_and_link(shell, tmp_path):
+    await shell("keys", "new")
+    link, target = tmp_path / "keys/executor.json", tmp_path / "mounted.json"
+    link.rename(target)
+    link.symlink_to(target)
+    target.chmod(0o640)
+    before = target.read_text()
+
+    assert (await shell("keys", "rotate", "signing")).code == 0
+    assert (link.is_symlink(), target.stat().st_mode & 0o777) == (True, 0o640)
+    assert target.read_text() != before
+
+
 async def test_keys_are_private_never_overwritten_and_rotate_in_order(shell, tmp_path):
     assert (await shell("keys", "new")).code == 0
     assert {file.stat().st_mode & 0o777 for file in (tmp_path / "keys").iterdir()} == {0o600}

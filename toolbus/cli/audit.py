@@ -1,5 +1,6 @@
 """`toolbus audit`: forward, verify and search the audit log."""
 
+import os
 import sys
 import time
 from enum import StrEnum
@@ -141,7 +142,7 @@ def _verify_files(paths: list[Path], keys: Path | None, whole: bool) -> "Report"
     files: list[Path] = []
     skipped: list[Path] = []
     for path in paths:
-        inside = [file for file in path.rglob("*") if file.is_file()]
+        inside = _files_in(path) if path.is_dir() else []
         logs = [file for file in inside if file.suffix.lower() == ".jsonl"] if path.is_dir() else [path]
         if not logs:
             fail(f"There is no .jsonl file in {path}.", BAD_USAGE)
@@ -157,6 +158,22 @@ def _verify_files(paths: list[Path], keys: Path | None, whole: bool) -> "Report"
         fail("These files hold no audit batch, so they prove nothing.", BAD_USAGE)
     report.notes.extend(f"{file} is not a .jsonl file, and was not read." for file in skipped)
     return report
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """Unlike `rglob`, it follows links, and passes over no folder that it cannot read."""
+
+    def unreadable(error: OSError) -> None:
+        fail(f"Cannot read {error.filename}: {error.strerror}.", BAD_USAGE)
+
+    files, seen = [], set()
+    for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+        if (real := Path(parent).resolve()) in seen:
+            folders.clear()
+        else:
+            seen.add(real)
+            files += [Path(parent, name) for name in names]
+    return files
 
 
 def _verify_topic(keys: Path | None) -> "Report":

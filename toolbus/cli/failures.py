@@ -1,5 +1,6 @@
 """How a command ends when it cannot do its job: one line on standard error, and an exit code."""
 
+import errno
 import os
 import sys
 from collections.abc import Iterator
@@ -35,6 +36,8 @@ def reported() -> Iterator[None]:
 
         if isinstance(error, SettingsError | KeysError):
             fail(error, BAD_USAGE)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            fail(f"Cannot write {error.filename or 'the output'}: {error.strerror}.")
         if isinstance(error, Refused):
             fail(visible(str(error), 0))
         if isinstance(error, BusError | LocalError):

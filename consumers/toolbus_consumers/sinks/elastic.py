@@ -53,13 +53,18 @@ class Elastic:
             await self._prepare(day)
         url = f"{self._endpoint.url}/_bulk?filter_path=errors,error,items.*.status,items.*.error"
         status, answer = await self._endpoint.request("POST", url, self._body(items), "x-ndjson")
-        if status != 200 or len(answer.get("items", ())) != len(items):
+        results = answer.get("items")
+        if status != 200 or not isinstance(results, list) or len(results) != len(items):
             raise self._endpoint.refusal(status, answer)
         receipt = Receipt()
-        for item, result in zip(items, answer["items"], strict=True):
-            outcome = result["create"]
-            if outcome["status"] not in (200, 201, 409):  # 409: it is there already
-                self._sort(item, outcome["status"], outcome.get("error", {}), receipt)
+        for item, result in zip(items, results, strict=True):
+            match result:
+                case {"create": {"status": 200 | 201 | 409}}:  # 409: it is there already
+                    pass
+                case {"create": {"status": int(code)} as outcome}:
+                    self._sort(item, code, outcome.get("error"), receipt)
+                case _:
+                    raise self._endpoint.refusal(status, result)
         return receipt
 
     def _body(self, items: Sequence[Item]) -> bytes:
@@ -69,8 +74,8 @@ class Elastic:
             for item in items
         )
 
-    def _sort(self, item: Item, status: int, error: dict[str, Any], receipt: Receipt) -> None:
-        reason = f"{error.get('type')}: {error.get('reason')}"
+    def _sort(self, item: Item, status: int, error: Any, receipt: Receipt) -> None:
+        reason = f"{error.get('type')}: {error.get('reason')}" if isinstance(error, dict) else str(error)
         if status == 429 or status >= 500:
             receipt.again.append(item)
             receipt.busy = reason

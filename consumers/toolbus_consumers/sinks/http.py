@@ -29,6 +29,8 @@ class Endpoint:
             raise SettingsError("TOOLBUS_SINK_URL: write it as https://host:port, with no password in it.")
         self.url = str(url).rstrip("/")
         user, password = settings.sink_username, settings.sink_password
+        # A proxy's error page can echo the request's headers.
+        self._secrets = [secret.get_secret_value() for secret in (settings.sink_token, password) if secret]
         self._client = httpx.AsyncClient(
             headers=headers,
             auth=(user, password.get_secret_value()) if user and password else None,
@@ -48,22 +50,30 @@ class Endpoint:
                     raise untrusted(self.url, cause) from None
             raise Busy(f"{self.url}: {type(error).__name__} {error}") from None
         status = response.status_code
+        sent = response.request.headers.get("Authorization", "").partition(" ")[2]
+        self._secrets += {sent} - {"", *self._secrets}
         if status in (408, 429) or status >= 500:
-            raise Busy(f"{self.url} answered {status}: {visible(response.text)}")
+            raise Busy(f"{self.url} answered {status}: {self.quoted(response.text)}")
         if status == 413:
             raise TooLarge
         try:
             answer = orjson.loads(response.content)
         except orjson.JSONDecodeError:
             answer = None
-        return status, answer if isinstance(answer, dict) else {"text": response.text[:200]}
+        return status, answer if isinstance(answer, dict) else {"text": self.quoted(response.text)}
+
+    def quoted(self, said: object) -> str:
+        text = str(said)
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        return visible(text, 400)
 
     def refusal(self, status: int, said: object) -> SinkError:
         if status in (401, 403):
             check = "the credentials, and what they may write"
         else:
             check = "TOOLBUS_SINK_URL, TOOLBUS_SINK_INDEX and the credentials"
-        return SinkError(f"{self.url} answered {status}: {visible(str(said), 400)}. Check {check}.")
+        return SinkError(f"{self.url} answered {status}: {self.quoted(said)}. Check {check}.")
 
     async def close(self) -> None:
         await self._client.aclose()

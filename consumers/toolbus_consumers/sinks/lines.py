@@ -6,7 +6,9 @@ import asyncio
 import errno
 import os
 import sys
+import threading
 from collections.abc import Sequence
+from concurrent.futures import Future
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -57,8 +59,11 @@ class Stdout:
         self.format = form
 
     async def send(self, items: Sequence[Item]) -> Receipt:
+        # Not a pooled thread, which the exit would wait for while the reader stalls.
+        printed: Future[None] = Future()
+        threading.Thread(target=_print, args=(_joined(items), printed), daemon=True).start()
         try:
-            await asyncio.to_thread(_print, _joined(items))
+            await asyncio.wrap_future(printed)
         except OSError as error:
             raise SinkError(f"Cannot write to standard output: {error.strerror}.") from None
         return Receipt()
@@ -67,9 +72,15 @@ class Stdout:
         """Each delivery is flushed."""
 
 
-def _print(data: bytes) -> None:
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
+def _print(data: bytes, printed: Future[None]) -> None:
+    if printed.set_running_or_notify_cancel():
+        try:
+            with open(sys.stdout.fileno(), "wb", closefd=False) as out:
+                out.write(data)
+        except OSError as error:
+            printed.set_exception(error)
+        else:
+            printed.set_result(None)
 
 
 def _joined(items: Sequence[Item]) -> bytes:

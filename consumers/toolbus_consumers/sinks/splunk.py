@@ -87,8 +87,8 @@ class Splunk:
                 if status in (401, 403):
                     raise self._endpoint.refusal(status, answer)
                 if status != 200:
-                    raise Busy(f"Splunk cannot confirm events that it took: {answer}")
-                if answer.get("acks", {}).get(str(ack)) is True:
+                    raise Busy(f"Splunk cannot confirm events that it took: {self._endpoint.quoted(answer)}")
+                if isinstance(acks := answer.get("acks"), dict) and acks.get(str(ack)) is True:
                     return
             raise Busy(f"Splunk has not acknowledged events within {self._ack_seconds:g} s")
         finally:
