@@ -42,6 +42,8 @@ def names(option: str, values: Sequence[str]) -> tuple[str, ...]:
 def check_function(option: str, function: Any, *parameters: str) -> None:
     try:
         inspect.signature(function).bind(*parameters)
+    except ValueError:
+        return  # a built-in that has no signature
     except TypeError:
         raise ValueError(f"{option} must be a function of ({', '.join(parameters)}).") from None
     for code in (function, type(function).__call__):

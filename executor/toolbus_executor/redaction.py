@@ -33,8 +33,9 @@ _BACKSLASH = rf"(?:\\(?:u005[cC])?|{_PERCENT}5[cC])"
 # Each level of quoting doubles a backslash: this allows three levels.
 _MOST_BACKSLASHES = 8
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
-_BASE64_CHAR = "[A-Za-z0-9+/_-]"
-_LINE_BREAK = re.compile(rb"(?:[\r\n]|\\{1,%d}[rn]) *" % _MOST_BACKSLASHES)
+_BASE64_CHAR = "(?:%2[bBfF]|[A-Za-z0-9+/_-])"
+_LINE_BREAK = re.compile(rb"(?:[\r\n]|\\{1,8}[rn]|%0[aAdD]|&#1[03];)(?:[ \t>]|\\{1,8}t)*")
+_BREAK_STARTS = (b"\n", b"\\n", b"%0", b"&#1")
 
 _URL_PASSWORD = re.compile(r"[\w+.-]+://([^:/@]*):([^/]+)@")
 _AUTH_SCHEME = re.compile(r"(?:Bearer|Basic|Token) (\S+)", re.IGNORECASE)
@@ -140,7 +141,7 @@ class _Index:
     def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
         yield from self._spans(data)
         # Mail and PEM wrap base64 into lines, so the text is searched again without its line breaks.
-        if b"\n" not in data and b"\\n" not in data:
+        if not any(start in data for start in _BREAK_STARTS):
             return
         if found := list(self._spans(_LINE_BREAK.sub(b"", data))):
             places, removed = [], [0]
@@ -187,7 +188,7 @@ def _in_base64(data: bytes) -> Iterator[_Form]:
         first, (last, spare_bits) = -(-offset * 8 // 6), divmod((offset + len(data)) * 8, 6)
         # The characters at its edges mix its bits with its neighbours'.
         before = f"{_BASE64_CHAR}?" if offset else ""
-        after = f"{_BASE64_CHAR}?={{0,2}}" if spare_bits else ""
+        after = f"{_BASE64_CHAR}?(?:=|%3[dD]){{0,2}}" if spare_bits else ""
         if last - first >= _SHORTEST_ENCODED:
             for encode in (base64.b64encode, base64.urlsafe_b64encode):
                 yield _Form(encode(bytes(offset) + data)[first:last].decode(), before, after)

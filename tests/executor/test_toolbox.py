@@ -12,7 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 import pytest
-from pydantic import AliasChoices, BaseModel, Field, create_model
+from pydantic import AliasChoices, BaseModel, Field, computed_field, create_model
+from typing_extensions import TypedDict
 
 from tests.executor.shop import Args, Shop
 from tests.fleet import until
@@ -257,6 +258,23 @@ def test_a_model_that_allows_extras_is_projected_too_and_left_as_it_was(declared
     data = Projection(declared).json(wrap(row))
     assert b'{"name":"a"}' in data and b"password" not in data
     assert row.password == "p"
+
+
+class Owner(TypedDict):
+    name: str
+
+
+class Card(BaseModel, extra="allow"):
+    owner: Owner
+
+    @computed_field
+    def last(self) -> str:
+        return self.number[-2:]
+
+
+def test_extras_stay_behind_at_every_depth_and_a_computed_field_may_read_them():
+    card = Card(owner={"name": "a", "password": "p"}, number="4242")
+    assert Projection(Card).json(card) == b'{"owner":{"name":"a"},"last":"42"}'
 
 
 async def test_a_result_that_does_not_fit_its_type_is_neither_sent_nor_logged(harness, caplog):

@@ -39,6 +39,8 @@ ECHOES = {
     "base64 in lines": lambda s: base64.encodebytes(s.encode()).decode().strip(),
     "base64 in short lines": lambda s: "\r\n  ".join(textwrap.wrap(ECHOES["base64"](s), 9)),
     "base64 in lines in json": lambda s: ECHOES["json"](ECHOES["base64 in short lines"](s)),
+    "base64 in a folded header": lambda s: "\r\n\t".join(textwrap.wrap(ECHOES["base64"](s), 9)),
+    "base64 in lines in url": lambda s: quote_plus(ECHOES["base64 in lines"](s)),
     "json in base64": lambda s: ECHOES["base64"](ECHOES["json"](s)),
     "url form in base64": lambda s: ECHOES["base64"](quote_plus(s)),
 }
