@@ -35,7 +35,7 @@ async def book(ctx, args: Note):
     return next(_receipts)
 
 
-@tools.tool(effect="irreversible", roles=[], approval=Approval(roles=["boss"]), repeatable=True)
+@tools.tool(effect="irreversible", roles=[], approval=Approval(roles=["boss"]))
 async def pay(ctx, args: Note):
     """Pay someone."""
     return {"paid": args.text}

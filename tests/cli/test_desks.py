@@ -1,7 +1,9 @@
 import asyncio
 import json
 
+from tests.executor.shop import Shop
 from tests.fleet import until
+from toolbus import Approval
 
 BOSS = ("--user", "boss", "--role", "boss")
 TEXT = "to \x1b[8m\u202eevil\u00a0" + "x" * 100 + " and all the rest"
@@ -25,9 +27,16 @@ async def test_an_approver_sees_the_exact_arguments_and_the_call_then_runs(shop)
     assert (await shop("approvals", "approve", asked["approval_id"], *BOSS)).code == 0
     late = await shop("approvals", "deny", asked["approval_id"], *BOSS)
     assert (late.code, "already approved by boss" in late.err) == (1, True)
-    assert (await shop(*call, "--session-id", asked["session"], "--run-id", asked["run"])).json["value"] == {
-        "paid": TEXT
-    }
+    assert (await shop(*call, "--session-id", asked["session"])).json["value"] == {"paid": TEXT}
+
+
+async def test_an_approved_repeatable_call_runs_in_its_own_run(fleet, shell):
+    await fleet.worker(Shop().add("tip", "write", "paid", approval=Approval(roles=[]), repeatable=True).tools)
+    shell.env = fleet.env | {"TOOLBUS_TENANT": "acme"}
+    asked = (await shell("call", "tip", "--json")).json
+    assert (await shell("approvals", "approve", asked["approval_id"], *BOSS)).code == 0
+    again = await shell("call", "tip", "--session-id", asked["session"], "--run-id", asked["run"])
+    assert again.json == "paid"
 
 
 async def test_a_denial_reaches_the_agent_with_its_reason(shop, fleet):
