@@ -48,7 +48,7 @@ class Policy:
         except Exception as error:
             return self._failed(call, "approval", error)
         # It is never cut: a model could push what the decision rests on past the end.
-        shown = self._judge.text(text[: _MAX_SUMMARY_CHARS + 1], 2 * _MAX_SUMMARY_CHARS)
+        shown = self._judge.text(text, _MAX_SUMMARY_CHARS + 1)
         if max(len(text), len(shown)) > _MAX_SUMMARY_CHARS:
             return outcome_for("summary_too_long")
         call.terms = Terms(

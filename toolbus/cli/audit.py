@@ -139,6 +139,19 @@ def _verify_files(paths: list[Path], keys: Path | None, whole: bool) -> "Report"
     from toolbus_schemas.keys import KeyFile
 
     key_file = KeyFile(FileAuditSettings.load(auditor_keys=keys).auditor_keys, "auditor")
+    try:
+        files, skipped = _audit_files(paths)
+        report = verify_files(files, key_file, whole)
+    except OSError as error:
+        fail(f"Cannot read {error.filename}: {error.strerror}.", BAD_USAGE)
+    if report.ok and not report.chains:
+        fail("These files hold no audit batch, so they prove nothing.", BAD_USAGE)
+    report.notes.extend(f"{file} is not a .jsonl file, and was not read." for file in skipped)
+    return report
+
+
+def _audit_files(paths: list[Path]) -> tuple[list[Path], list[Path]]:
+    """The files to verify, and the others that lie among them."""
     files: list[Path] = []
     skipped: list[Path] = []
     for path in paths:
@@ -150,21 +163,14 @@ def _verify_files(paths: list[Path], keys: Path | None, whole: bool) -> "Report"
             fail(f"{packed} is compressed. Unpack it first.", BAD_USAGE)
         files += logs
         skipped += sorted({*inside} - {*logs})
-    try:
-        report = verify_files(files, key_file, whole)
-    except OSError as error:
-        fail(f"Cannot read {error.filename}: {error.strerror}.", BAD_USAGE)
-    if report.ok and not report.chains:
-        fail("These files hold no audit batch, so they prove nothing.", BAD_USAGE)
-    report.notes.extend(f"{file} is not a .jsonl file, and was not read." for file in skipped)
-    return report
+    return files, skipped
 
 
 def _files_in(folder: Path) -> list[Path]:
     """Unlike `rglob`, it follows links, and passes over no folder that it cannot read."""
 
     def unreadable(error: OSError) -> None:
-        fail(f"Cannot read {error.filename}: {error.strerror}.", BAD_USAGE)
+        raise error
 
     files, seen = [], set()
     for parent, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):

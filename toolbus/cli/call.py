@@ -1,7 +1,6 @@
 """toolbus call"""
 
 import math
-import os
 import shlex
 from typing import TYPE_CHECKING, Annotated
 
@@ -58,7 +57,6 @@ def call(
 
     Exits with 0 if the code is OK. Otherwise it exits with 1, and standard error says why.
     """
-    run_id = os.urandom(8).hex() if run_id is None else run_id
     for option, value in (("--idempotency-key", idempotency_key), ("--run-id", run_id)):
         if value is not None and not 0 < len(value) <= MAX_ID_CHARS:
             fail(f"{option} takes 1 to {MAX_ID_CHARS} characters.", BAD_USAGE)
@@ -68,15 +66,15 @@ def call(
     if arguments == "-" or arguments.startswith("@"):
         arguments = read_text(arguments.removeprefix("@"))
 
-    async def send(client: "Client") -> "Result":
+    async def send(client: "Client") -> "tuple[str, Result]":
         run = client.run(session, id=run_id)
         result = await run.call(tool, arguments, idempotency_key=idempotency_key, timeout=timeout)
         if wait and result.code == "APPROVAL_REQUIRED":
             note(f"Waiting for a decision on {result.approval_id}")
-            return await run.resume(result.call_id, wait=wait, timeout=timeout)
-        return result
+            result = await run.resume(result.call_id, wait=wait, timeout=timeout)
+        return run.id, result
 
-    result = ask(session, send, slow=wait > 0)
+    run_id, result = ask(session, send, slow=wait > 0)
     if as_json:
         show_one(
             {name: getattr(result, name) for name in _FIELDS} | {"session": session.id, "run": run_id}, True

@@ -207,9 +207,7 @@ class Run:
                 return
         except Exception:
             log.exception("A call that waited for its turn in the round could not be sent.")
-        flight.outcome.set_result(
-            Outcome(Code.CANCELLED, reason="not_sent", message="The call was not sent.")
-        )
+        flight.outcome.set_result(not_sent())
 
     async def _collect(self, flights: list[Flight], wait: float | None) -> list[Result]:
         try:
@@ -297,6 +295,10 @@ def _check_call_id(call_id: str) -> str:
     if not CALL_ID.fullmatch(call_id):
         raise ValueError("That is not the call_id of a result. A provider's id for a call will not do.")
     return call_id
+
+
+def not_sent() -> Outcome:
+    return Outcome(Code.CANCELLED, reason="not_sent", message="The call was not sent.")
 
 
 def _pending(reads: bool) -> Outcome:

@@ -13,19 +13,16 @@ from langgraph.types import interrupt
 
 from toolbus.client import Client
 from toolbus.client.renewal import Refresh
-from toolbus.client.run import Run
+from toolbus.client.run import Run, not_sent
 from toolbus.providers import ProposedCall, cut_off
 from toolbus.results import Result
 from toolbus.sessions import Session
-from toolbus_schemas.codes import Code
-from toolbus_schemas.events import Outcome
 
 from .link import NOTE_VERSION, Link, check_version, digest_of, go_on, is_held
 
 _OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS", "model_context_window_exceeded", "incomplete")
 _STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "status")
 _RESUMING = "__pregel_resuming"
-_REJECTED = Result("", Outcome(Code.CANCELLED, reason="not_sent", message="The call was not sent."))
 
 Decision = bool | dict[str, bool]
 
@@ -118,7 +115,7 @@ async def _after_pause(
 
     async def settled(call: ProposedCall, answer: _Answer | None) -> _Answer:
         if answer is None and decision is False:
-            return _answer(call, _REJECTED)
+            return _answer(call, Result("", not_sent()))
         if answer is None:
             return _answer(call, await run.call(call.name, call.arguments, step=step))
         if not answer["held"]:
@@ -129,18 +126,24 @@ async def _after_pause(
 
     @task
     async def toolbus_resume() -> list[_Answer]:
-        left, matched = list(answers), []
-        for call in calls:
-            digest = digest_of(call.name, call.arguments)
-            same = [answer for answer in left if answer["digest"] == digest]
-            same.sort(key=lambda answer: answer["asked"]["tool_call_id"] != call.provider_id)
-            matched.append(left.pop(left.index(same[0])) if same else None)
+        matched, left = _match(calls, answers)
         for dropped in left:
             if dropped["held"]:
                 await go_on(run, dropped["facts"]["call_id"], rejected=True)
         return [await settled(call, answer) for call, answer in zip(calls, matched, strict=True)]
 
     return list(await toolbus_resume())
+
+
+def _match(calls: list[ProposedCall], answers: list[_Answer]) -> tuple[list[_Answer | None], list[_Answer]]:
+    """Each call's answer, unless the call is new or edited, and the answers whose call is gone."""
+    left, matched = list(answers), []
+    for call in calls:
+        digest = digest_of(call.name, call.arguments)
+        same = [answer for answer in left if answer["digest"] == digest]
+        same.sort(key=lambda answer: answer["asked"]["tool_call_id"] != call.provider_id)
+        matched.append(left.pop(left.index(same[0])) if same else None)
+    return matched, left
 
 
 def _locate(messages: Sequence[BaseMessage]) -> tuple[int, int]:
