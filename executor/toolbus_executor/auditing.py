@@ -11,10 +11,10 @@ from toolbus_schemas.bus import Record
 from toolbus_schemas.codes import Code
 from toolbus_schemas.events import Outcome
 from toolbus_schemas.ids import MAX_ID_CHARS
+from toolbus_schemas.redaction import Redactor
 
 from .calls import Call
 from .gate import NO_TOOL
-from .redaction import Redactor
 
 _MAX_ARGUMENT_CHARS = 1000
 _BLANK = cast(

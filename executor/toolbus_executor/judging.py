@@ -9,12 +9,12 @@ from pydantic import ValidationError
 from toolbus_schemas.bus import MAX_RECORD_BYTES
 from toolbus_schemas.codes import Code
 from toolbus_schemas.events import Outcome
+from toolbus_schemas.redaction import Redactor
 from toolbus_schemas.text import visible
 
 from .hosts import HostNotAllowed
 from .options import ToolError
 from .outcomes import Denied, outcome_for
-from .redaction import Redactor
 from .tools import Tool
 
 log = logging.getLogger("toolbus")

@@ -20,7 +20,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolbus_executor.redaction import Redactor
+from toolbus_schemas.redaction import Redactor
 from toolbus_schemas.settings.sources import SECRET_PREFIX
 from toolbus_schemas.text import visible
 

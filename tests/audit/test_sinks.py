@@ -78,6 +78,15 @@ async def test_an_echoed_token_is_not_repeated(server, status, error):
     assert "the-token" not in str(raised.value)
 
 
+async def test_echoed_basic_credentials_are_not_repeated():
+    with Bulk() as server:
+        server.serve = lambda request, body: (502, {"got": request.headers["Authorization"]})
+        sink = sink_of("elasticsearch", url=server.url, username="ann", password="pw")
+        with pytest.raises(Busy, match=r'Basic \[redacted]"'):
+            await sink.send(items(sink, [event()]))
+        await sink.close()
+
+
 async def test_an_odd_bulk_answer_is_neither_a_crash_nor_an_acceptance():
     with Bulk() as server:
         sink = to(server)

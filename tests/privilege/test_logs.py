@@ -4,8 +4,8 @@ import logging
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
 
-from toolbus_executor.redaction import Redactor
 from toolbus_schemas.logs import configure_logging
+from toolbus_schemas.redaction import Redactor
 
 SECRET = "first-line-of-key\nsecond-line-of-key"
 log = logging.getLogger("toolbus.test")

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from toolbus_executor.redaction import Redactor
+from toolbus_schemas.redaction import Redactor
 
 SECRETS = [
     "sk_test_4eC39HqLyjWDarjt",

@@ -11,6 +11,7 @@ import orjson
 
 from toolbus_consumers.settings import SinkSettings
 from toolbus_consumers.sinks import Busy, SinkError, TooLarge, untrusted
+from toolbus_schemas.redaction import Redactor
 from toolbus_schemas.settings import SettingsError
 from toolbus_schemas.text import visible
 
@@ -29,11 +30,13 @@ class Endpoint:
             raise SettingsError("TOOLBUS_SINK_URL: write it as https://host:port, with no password in it.")
         self.url = str(url).rstrip("/")
         user, password = settings.sink_username, settings.sink_password
+        auth = (user, password.get_secret_value()) if user and password else None
         # A proxy's error page can echo the request's headers.
-        self._secrets = [secret.get_secret_value() for secret in (settings.sink_token, password) if secret]
+        secrets = [secret.get_secret_value() for secret in (settings.sink_token, password) if secret]
+        self._redactor = Redactor([*secrets, ":".join(auth or ())])
         self._client = httpx.AsyncClient(
             headers=headers,
-            auth=(user, password.get_secret_value()) if user and password else None,
+            auth=auth,
             verify=settings.tls(),
             timeout=_TIMEOUT,
         )
@@ -50,8 +53,6 @@ class Endpoint:
                     raise untrusted(self.url, cause) from None
             raise Busy(f"{self.url}: {type(error).__name__} {error}") from None
         status = response.status_code
-        sent = response.request.headers.get("Authorization", "").partition(" ")[2]
-        self._secrets += {sent} - {"", *self._secrets}
         if status in (408, 429) or status >= 500:
             raise Busy(f"{self.url} answered {status}: {self.quoted(response.text)}")
         if status == 413:
@@ -63,10 +64,7 @@ class Endpoint:
         return status, answer if isinstance(answer, dict) else {"text": self.quoted(response.text)}
 
     def quoted(self, said: object) -> str:
-        text = str(said)
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
-        return visible(text, 400)
+        return visible(self._redactor.text(str(said)), 400)
 
     def refusal(self, status: int, said: object) -> SinkError:
         if status in (401, 403):

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 from pydantic_core import from_json, to_json
 
+from toolbus_schemas.redaction import Redactor
 from toolbus_schemas.settings import SettingsError
 
 from ..context import Context
 from ..options import ToolError, error_code
-from ..redaction import Redactor
 from ..tools import Tool, ToolOptions
 from .pins import Pin, UpstreamError, read_pins
 from .server import Server, cause_of, definitions

@@ -34,7 +34,8 @@ _BACKSLASH = rf"(?:\\(?:u005[cC])?|{_PERCENT}5[cC])"
 _MOST_BACKSLASHES = 8
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _BASE64_CHAR = "(?:%2[bBfF]|[A-Za-z0-9+/_-])"
-_LINE_BREAK = re.compile(rb"(?:[\r\n]|\\{1,8}[rn]|%0[aAdD]|&#1[03];)(?:[ \t>]|\\{1,8}t)*")
+_ESCAPE = rf"\\{{1,{_MOST_BACKSLASHES}}}"
+_LINE_BREAK = re.compile(rf"(?:[\r\n]|{_ESCAPE}[rn]|%0[aAdD]|&#1[03];)(?:[ \t>]|{_ESCAPE}t)*".encode())
 _BREAK_STARTS = (b"\n", b"\\n", b"%0", b"&#1")
 
 _URL_PASSWORD = re.compile(r"[\w+.-]+://([^:/@]*):([^/]+)@")
