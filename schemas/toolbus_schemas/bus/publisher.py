@@ -14,7 +14,6 @@ from collections import defaultdict, deque
 from contextlib import suppress
 from functools import partial
 
-from aiokafka.protocol.produce import ProduceRequest
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
 from toolbus_schemas.bus import MAX_RECORD_BYTES, Headers, Undeliverable, codes
@@ -30,6 +29,7 @@ from toolbus_schemas.bus.cluster import (
     cancel,
     refusal,
 )
+from toolbus_schemas.bus.wire import Produce
 
 # A larger record travels alone, so that its refusal is not that of its neighbours.
 BATCH_BYTES = 256 * 1024
@@ -37,7 +37,6 @@ CLOSE_SECONDS = 5.0
 _REQUEST_BYTES = 4 * 1024 * 1024
 _PRODUCE = Lane("produce", 10)
 _REPLICATION_MS = 8000
-_ALL_REPLICAS = -1
 # How long `partitions` believes that a topic exists as it was, or that it does not.
 _FOUND_SECONDS, _REFUSED_SECONDS = 5.0, 1.0
 # A broker that is catching up may deny a topic for a moment. One that was seen gets this long to return.
@@ -231,10 +230,8 @@ class KafkaPublisher:
             self._senders[leader].wake()
         if not topics:
             return
-        request = ProduceRequest(None, _ALL_REPLICAS, _REPLICATION_MS, list(topics.items()))
         try:
-            response = await self._cluster.send(leader, request, _PRODUCE)
-            answers = {(topic, part[0]): part[1] for topic, parts in response.topics for part in parts}
+            answers = await self._cluster.send(leader, Produce(topics, _REPLICATION_MS), _PRODUCE)
         except Unavailable:
             answers = {}
         for topic, parts in topics.items():

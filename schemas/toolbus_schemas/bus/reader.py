@@ -15,8 +15,6 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 
-from aiokafka.protocol.fetch import FetchRequest
-
 from toolbus_schemas.bus import Undeliverable, codes
 from toolbus_schemas.bus.cluster import (
     EARLIEST,
@@ -33,6 +31,7 @@ from toolbus_schemas.bus.cluster import (
 )
 from toolbus_schemas.bus.progress import Checkpoint, Progress
 from toolbus_schemas.bus.records import KafkaRecord, decode, whole_batches
+from toolbus_schemas.bus.wire import Fetch, Fetched
 
 WAIT_SECONDS = 0.1
 # A broker is asked for more while less than this much of what it sent is unread.
@@ -214,14 +213,13 @@ class Reader:
 
     async def _fetch(self, leader: Address, cursors: list[Cursor]) -> None:
         asked = {cursor.partition: (cursor, cursor.position) for cursor in cursors}
-        wanted = [(cursor.partition, cursor.position, _PARTITION_BYTES) for cursor in cursors]
-        request = FetchRequest(_POLL_MS, 1, _RESPONSE_BYTES, 0, [(self._topic, wanted)])
-        response = await self._cluster.send(leader, request, _FETCH)
-        if getattr(response, "error_code", 0):
-            raise Unavailable(codes.name(response.error_code))
+        offsets = [(cursor.partition, cursor.position) for cursor in cursors]
+        request = Fetch(self._topic, offsets, _POLL_MS, _RESPONSE_BYTES, _PARTITION_BYTES)
+        response: Fetched = await self._cluster.send(leader, request, _FETCH)
+        if response.code:
+            raise Unavailable(codes.name(response.code))
         now = time.monotonic()
-        # A client that is over its quota gets an answer with no topic in it.
-        for number, code, end, *_, data in response.topics[0][1] if response.topics else ():
+        for number, code, end, data in response.partitions:
             cursor, position = asked[number]
             if self.cursors.get(number) is not cursor or cursor.position != position:
                 continue
@@ -273,9 +271,8 @@ async def check_readable(cluster: Cluster, topic: str) -> dict[int, Address | No
     leaders = await cluster.leaders(topic)
     for number, leader in leaders.items():
         if leader is not None:
-            request = FetchRequest(0, 0, 1, 0, [(topic, [(number, sys.maxsize, 1)])])
-            response = await cluster.send(leader, request)
-            if any(part[1] == codes.TOPIC_FORBIDDEN for _, parts in response.topics for part in parts):
+            response: Fetched = await cluster.send(leader, Fetch(topic, [(number, sys.maxsize)], 0, 1, 1))
+            if any(code == codes.TOPIC_FORBIDDEN for _, code, _, _ in response.partitions):
                 raise Undeliverable(refusal(topic, codes.TOPIC_FORBIDDEN))
             return leaders
     raise Unavailable(f"No partition of {topic} has a leader. Check that the brokers are up.")
