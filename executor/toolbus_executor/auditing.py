@@ -1,12 +1,11 @@
 """Audit events for what the executor decides."""
 
-import time
 from typing import Any, cast
 
 import orjson
 from pydantic_core import from_json, to_json
 
-from toolbus_schemas.audit import AuditEvent
+from toolbus_schemas.audit import AUDIT_EVENT, AuditEvent, join_event
 from toolbus_schemas.bus import Record
 from toolbus_schemas.codes import Code
 from toolbus_schemas.events import Outcome
@@ -24,38 +23,41 @@ _BLANK = cast(
 )
 
 
-def call_event(call: Call, outcome: Outcome, now: float, redactor: Redactor) -> AuditEvent:
+def call_event(call: Call, outcome: Outcome, now: float, seconds: float, redactor: Redactor) -> bytes:
+    """Encoded. `seconds` is how long the call has been here."""
     caller, tool = call.caller, call.tool
     known = tool is not NO_TOOL
-    return {
-        "time": int(now * 1000),
-        "sent_at": call.sent_at,
-        "issuer": caller.issuer,
-        "tenant": caller.tenant,
-        "user": caller.user,
-        "service": caller.service,
-        "session": caller.session,
-        "kind": caller.kind,
-        "run": call.run_id,
-        "step": call.step,
-        "call_id": call.id,
-        "subject": call.subject,
-        "tool": call.name if known else redactor.text(call.name),
-        "tool_version": tool.version,
-        "tool_effect": tool.effect if known else "",
-        "args_hash": call.hash,
-        "args": _named_arguments(call, redactor) if tool.audit_args and call.hash else "",
-        "resources": [redactor.text(key)[:MAX_ID_CHARS] for key in call.resources] if call.resources else (),
-        "decision": outcome.decision,
-        "reason": outcome.reason,
-        "approval_id": outcome.approval_id,
-        "approver": outcome.approver,
-        "code": outcome.code,
-        "effect": outcome.effect,
-        "replayed": outcome.replay != "",
-        "duration_us": int((time.perf_counter() - call.arrived) * 1e6),
-        "trace_id": call.trace_id,
-    }
+    steady = (
+        caller.issuer,
+        caller.tenant,
+        caller.service,
+        caller.kind,
+        call.name if known else redactor.text(call.name),
+        tool.version,
+        tool.effect if known else "",
+        outcome.decision,
+        outcome.reason,
+        outcome.code,
+        outcome.effect,
+        outcome.replay != "",
+        call.subject,
+        outcome.approval_id,
+        outcome.approver,
+    )
+    arguments = _named_arguments(call, redactor) if tool.audit_args and call.hash else ""
+    return join_event(
+        steady,
+        int(now * 1000),
+        call.sent_at,
+        (caller.user, caller.session, call.run_id, call.step, call.id, call.hash, arguments),
+        [redactor.text(key)[:MAX_ID_CHARS] for key in call.resources] if call.resources else (),
+        int(seconds * 1e6),
+        call.trace_id,
+    )
+
+
+def undelivered_event(event: bytes) -> bytes:
+    return AUDIT_EVENT.encode(AUDIT_EVENT.decode(event) | {"decision": "undelivered"})
 
 
 def rejection_event(record: Record, reason: str, now: float) -> AuditEvent:

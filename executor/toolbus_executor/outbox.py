@@ -5,19 +5,20 @@ import logging
 from collections.abc import Callable
 
 from toolbus_schemas import topics
-from toolbus_schemas.audit import AuditEvent, Chain, encode_event
+from toolbus_schemas.audit import AUDIT_EVENT, AuditEvent, Chain
 from toolbus_schemas.bus import BusError, Headers, Publisher, Record
 from toolbus_schemas.events import DEAD_LETTER, EXCERPT_BYTES, DeadLetter, encode_result
 from toolbus_schemas.keys import KeyFile, Keys
 
+from .auditing import undelivered_event
 from .calls import Call
 
 log = logging.getLogger("toolbus")
 
 _BATCH_BYTES = 400_000
 
-# An audit event, the record that it finishes, and the delivery of what was sent in answer.
-_Entry = tuple[AuditEvent, Record | None, asyncio.Future[bool] | None]
+# An encoded audit event, the record that it finishes, and the delivery of what was sent in answer.
+_Entry = tuple[bytes, Record | None, asyncio.Future[bool] | None]
 
 
 class Outbox:
@@ -35,13 +36,13 @@ class Outbox:
         self._chain = Chain(fleet)
         self._partition = int(self._chain.id, 16) % audit_partitions
         self._loop = asyncio.get_running_loop()
-        self._answers: list[tuple[Call, bytes, Headers, AuditEvent]] = []
+        self._answers: list[tuple[Call, bytes, Headers, bytes]] = []
         self._entries: list[_Entry] = []
         self._confirming: set[asyncio.Task[None]] = set()
         # Set if the audit topic refuses events. Nothing may run without them.
         self.failure: BusError | None = None
 
-    def answer(self, call: Call, outcome: bytes, headers: Headers, event: AuditEvent) -> None:
+    def answer(self, call: Call, outcome: bytes, headers: Headers, event: bytes) -> None:
         """Send the result and audit the event, in one request with the others of this turn of the loop."""
         if not (self._answers or self._entries):
             self._loop.call_soon(self._flush)
@@ -53,7 +54,7 @@ class Outbox:
         """Audit the event. The record is finished after that, and after the delivery."""
         if not (self._answers or self._entries):
             self._loop.call_soon(self._flush)
-        self._entries.append((event, record, delivery))
+        self._entries.append((AUDIT_EVENT.encode(event), record, delivery))
 
     def dead_letter(self, event: AuditEvent, record: Record) -> None:
         raw = record.value or b""
@@ -93,7 +94,7 @@ class Outbox:
         self._audit(entries)
 
     def _audit(self, entries: list[_Entry]) -> None:
-        events = [encode_event(event) for event, _, _ in entries]
+        events = [event for event, _, _ in entries]
         # A hostile call can make its event large, and Kafka takes only so much in one record.
         count = max(_BATCH_BYTES // max(map(len, events), default=1), 1)
         for first in range(0, len(events), count):
@@ -119,7 +120,7 @@ class Outbox:
         self._finish([record for _, record, delivery in entries if record and delivery not in failed])
         if failed:
             lost: list[_Entry] = [
-                (event | {"decision": "undelivered"}, record, None)
+                (undelivered_event(event), record, None)
                 for event, record, delivery in entries
                 if delivery in failed
             ]

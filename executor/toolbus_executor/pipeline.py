@@ -258,10 +258,11 @@ class Pipeline:
         if call.answered and (outcome.effect == "unknown" or call.answered == (outcome.code, outcome.effect)):
             return
         call.answered = (outcome.code, outcome.effect)
-        event = call_event(call, outcome, self.clock(), self.surroundings.secrets.redactor)
+        seconds = time.perf_counter() - call.arrived
+        event = call_event(call, outcome, self.clock(), seconds, self.surroundings.secrets.redactor)
         headers = call.trace.answer(call, outcome) if call.trace else ()
         self.outbox.answer(call, encoded or outcome.encode(), headers, event)
-        self.observer.answered(call.tool.name, outcome.code, event["duration_us"] / 1e6)
+        self.observer.answered(call.tool.name, outcome.code, seconds)
 
     def _spawn(self, errand: Coroutine[Any, Any, None]) -> None:
         task = self._loop.create_task(errand)

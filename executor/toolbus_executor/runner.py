@@ -22,6 +22,7 @@ from .seats import Threads
 from .tracing import Trace
 
 _GRACE_SECONDS = 0.2  # for an interrupted handler to unwind
+_NEAR_SECONDS = 1  # twice the longest time between two calls of `watch`
 
 
 @dataclass
@@ -36,12 +37,12 @@ class Runner:
 class Execution:
     """It runs in the call's own task, and returns only when the handler really has."""
 
-    __slots__ = ("_context", "_overdue", "_runner", "_stopped", "_task", "call", "cancelled")
+    __slots__ = ("_context", "_runner", "_stopped", "_task", "_timer", "call", "cancelled")
 
     def __init__(self, runner: Runner, call: Call, task: asyncio.Task[None]) -> None:
         self._runner, self.call, self._task = runner, call, task
         self._context: Context | None = None
-        self._overdue: asyncio.TimerHandle | None = None
+        self._timer: asyncio.TimerHandle | None = None  # for the timeout, and then for being overdue
         self._stopped = ""
         self.cancelled = False
 
@@ -63,6 +64,11 @@ class Execution:
     def cancel(self) -> None:
         self.cancelled = True
         self._stop("stopped")
+
+    def watch(self) -> None:
+        """Set the timeout's timer once it is near. Most handlers return long before, and never need one."""
+        if self._context and not self._timer and (left := self._context.remaining) <= _NEAR_SECONDS:
+            self._timer = self._task.get_loop().call_later(left, self._stop, "timeout")
 
     def _time_left(self) -> float:
         return self.call.deadline / 1000 - self._runner.surroundings.clock()
@@ -88,7 +94,8 @@ class Execution:
         seconds = min(tool.timeout, left)
         self._stopped = ""
         context = self._context = Context(call, runner.surroundings, seconds)
-        timer = self._task.get_loop().call_later(seconds, self._stop, "timeout")
+        if seconds <= _NEAR_SECONDS:
+            self.watch()
         try:
             value = await (self._in_thread(context) if tool.plain else tool.handler(context, call.args))
         except BaseException as error:
@@ -97,9 +104,9 @@ class Execution:
             return runner.judge.raised(tool, error, self._stopped)
         finally:
             self._context = None
-            timer.cancel()
-            if self._overdue:
-                self._overdue.cancel()
+            if self._timer:
+                self._timer.cancel()
+                self._timer = None
             if self._task.cancelling() and not runner.surroundings.closing:
                 await self._forget_cancellation()
         return runner.judge.returned(tool, value)
@@ -135,6 +142,8 @@ class Execution:
         # An idempotent write can still end well, by returning late or by running again.
         grace = max(self._time_left(), 0) if tool.idempotent and cause == "timeout" else 0
         outcome = outcome_for(f"write_{cause}" if tool.write else cause)
-        self._overdue = self._task.get_loop().call_later(
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self._task.get_loop().call_later(
             grace + _GRACE_SECONDS, self._runner.on_overdue, self.call, outcome
         )

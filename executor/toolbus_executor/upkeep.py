@@ -1,4 +1,4 @@
-"""What an executor does between calls: renew leases, watch the ledger's epoch, and say that it is there."""
+"""What an executor does between calls: renew leases, watch timeouts and the epoch, and say it is there."""
 
 import asyncio
 import time
@@ -26,7 +26,7 @@ class Upkeep:
         try:
             while True:
                 await asyncio.sleep(self._period)
-                self._renew()
+                self._tend()
                 self._pipeline.gate.refresh_keys()
                 self._pipeline.seats.forget_idle()
                 # Not awaited: one shard that is down must not hold up the leases in the others.
@@ -49,9 +49,10 @@ class Upkeep:
         with suppress(LedgerDown):
             await self.tick()
 
-    def _renew(self) -> None:
+    def _tend(self) -> None:
         now = time.monotonic()
         for execution in self._pipeline.running.values():
+            execution.watch()
             call = execution.call
             if now - call.renewed > self._ledger.lease / 4:
                 call.renewed = now

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Sequence
 from hashlib import sha256
-from operator import itemgetter
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import orjson
 
-from .framing import Format, number
+from .framing import Format, long, number
 from .keys import Key
 
 AUDIT_EVENT = Format("audit_event", steady=15)
@@ -66,22 +65,24 @@ class AuditBatch(TypedDict):
     events: list[bytes]
 
 
-_STEADY = itemgetter(*AUDIT_EVENT.steady)
-_TEXTS = itemgetter("user", "session", "run", "step", "call_id", "args_hash", "args")
-
-
-def encode_event(event: AuditEvent) -> bytes:
-    """Every call makes one, so its bytes are joined from cached parts."""
-    parts = [AUDIT_EVENT.start(*_STEADY(event)), number(event["time"]), number(event["sent_at"])]
-    for text in map(str.encode, _TEXTS(event)):
+def join_event(
+    steady: tuple[Any, ...],
+    time: int,
+    sent_at: int,
+    texts: tuple[str, ...],
+    resources: Sequence[str],
+    duration_us: int,
+    trace_id: str,
+) -> bytes:
+    """An event from its fields in the schema's order. Every call makes one, so it is joined from cached parts."""
+    parts = [AUDIT_EVENT.start(*steady), number(time), number(sent_at)]
+    for text in map(str.encode, texts):
         parts += number(len(text)), text
-    if resources := event["resources"]:
+    if resources:
         parts.append(number(len(resources)))
         for text in map(str.encode, resources):
             parts += number(len(text)), text
-    # No two durations are alike, so caching them would only push out the rest.
-    duration, trace_id = number.__wrapped__(event["duration_us"]), event["trace_id"].encode()
-    parts += _END_OF_ARRAY, duration, number(len(trace_id)), trace_id
+    parts += _END_OF_ARRAY, long(duration_us), number(len(trace_id)), trace_id.encode("ascii")
     return b"".join(parts)
 
 

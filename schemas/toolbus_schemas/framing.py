@@ -75,10 +75,16 @@ class Format:
             raise Rejected("malformed") from error
 
 
-@lru_cache(1024)
-def number(value: int) -> bytes:
+def long(value: int) -> bytes:
     """An Avro long. A string or bytes is its size in this form, and then itself."""
-    return _write("long", value)
+    rest, digits = (value << 1) ^ (value >> 63), []
+    while rest > 127:
+        digits.append(rest & 127 | 128)
+        rest >>= 7
+    return bytes((*digits, rest))
+
+
+number = lru_cache(1024)(long)  # for values that repeat
 
 
 def payload_at(raw: bytes, position: int) -> bytes:

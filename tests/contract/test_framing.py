@@ -1,11 +1,13 @@
 """Records that are joined from cached parts are those that a plain Avro writer makes."""
 
 from dataclasses import asdict
+from io import BytesIO
 
 import pytest
+from fastavro import schemaless_writer
 
 from toolbus_schemas import audit, events
-from toolbus_schemas.framing import Rejected
+from toolbus_schemas.framing import Rejected, long
 
 # On both sides of each size at which a length takes one more byte.
 SIZES = [size for edge in (2**6, 2**13, 2**20) for size in range(edge - 3, edge + 4)] + [0, 1]
@@ -36,5 +38,15 @@ def test_bodies_that_alternate_keep_their_own_fields():
 def test_an_audit_event(resources):
     others = {"time": 2**41, "sent_at": 0, "duration_us": 12_345, "replayed": True, "resources": resources}
     event = {name: f"{name}é" * len(name) for name in audit.AuditEvent.__annotations__} | others
+    raw = audit.AUDIT_EVENT.encode(event | {"trace_id": "a" * 32})
+    fields = tuple(audit.AUDIT_EVENT.decode(raw).values())
 
-    assert audit.encode_event(event) == audit.AUDIT_EVENT.encode(event)
+    assert audit.join_event(fields[:15], *fields[15:17], fields[17:24], *fields[24:]) == raw
+
+
+@pytest.mark.parametrize("value", [0, 1, -1, 63, 64, -64, -65, 8191, 8192, 2**41, 2**63 - 1, -(2**63)])
+def test_a_long(value):
+    written = BytesIO()
+    schemaless_writer(written, "long", value)
+
+    assert long(value) == written.getvalue()

@@ -1,12 +1,13 @@
 """Redis itself: standalone, Sentinel or Cluster, each as a place to run the ledger's script."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, deque
 from hashlib import sha1
 from importlib.resources import files
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from hiredis import pack_command
 from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.connection import parse_url
@@ -43,18 +44,21 @@ class Store:
         self.redis = redis
         self._script = script
         self._sha = sha1(script.encode()).hexdigest()
+        self._idle: deque[Any] = deque()  # used in turn, so that the server closes none for being idle
 
     async def run(self, prefix: str, arguments: list[bytes], starts_write: bool) -> Any:
         # Two keys that never exist. While a slot moves, Cluster refuses such a command on both nodes;
         # with one key it would run on the new node, which does not have the shard's records yet.
         keys = (2, prefix, f"{prefix}-")
         try:
-            return await self.redis.evalsha(self._sha, *keys, *arguments)
+            return await self._send(("EVALSHA", self._sha, *keys, *arguments))
         except NoScriptError:
-            return await self.redis.eval(self._script, *keys, *arguments)
+            return await self._send(("EVAL", self._script, *keys, *arguments))
 
     async def recover(self) -> None:
-        """Called after a failure, before the next try."""
+        """Called after a failure, before the next try. The host's name may lead to a new primary by now."""
+        for connection in list(self._idle):
+            await connection.disconnect(nowait=True)  # it does not yield
 
     async def infos(self) -> list[dict[str, Any]]:
         """INFO of each primary."""
@@ -62,6 +66,19 @@ class Store:
 
     async def close(self) -> None:
         await self.redis.aclose()
+
+    async def _send(self, command: tuple[Any, ...]) -> Any:
+        """On a connection that is kept, since the pool's checks cost more than a small batch.
+
+        redis-py closes it if a reply is not read to its end, and opens it again at the next command.
+        """
+        idle = self._idle
+        connection = idle.popleft() if idle else await self.redis.connection_pool.get_connection()
+        try:
+            await connection.send_packed_command(pack_command(command))
+            return await connection.read_response()
+        finally:
+            idle.append(connection)
 
 
 class ClusterStore(Store):
@@ -88,6 +105,9 @@ class ClusterStore(Store):
         await self.redis.initialize()
         return [await self.redis.info(target_nodes=node) for node in self.redis.get_primaries()]
 
+    async def _send(self, command: tuple[Any, ...]) -> Any:
+        return await self.redis.execute_command(*command)
+
 
 class SentinelStore(Store):
     """A deposed primary takes writes until it is told, so the sentinels confirm each start of a write."""
@@ -107,6 +127,7 @@ class SentinelStore(Store):
 
     async def recover(self) -> None:
         self._doubted = True
+        await super().recover()
 
     async def infos(self) -> list[dict[str, Any]]:
         await self._connect()
@@ -123,7 +144,7 @@ class SentinelStore(Store):
             self._doubted = False
             if address != self._address:
                 old, self.redis = self.redis, Redis(host=host, port=port, **self._options)
-                self._address = address
+                self._address, self._idle = address, deque()
                 await old.aclose()
         return self._address
 

@@ -24,7 +24,9 @@ end
 
 local function store_outcome(record, op, outcome)
   local head = record.head
-  head.effect, head.firm, head.args, head.why, record.body = op.effect, op.firm, op.args, nil, outcome
+  head.effect, record.body = op.effect, outcome
+  -- Lua makes room even for a nil, so these rare fields are left alone when none is there.
+  if op.firm or op.args or head.args or head.why then head.firm, head.args, head.why = op.firm, op.args, nil end
   if op.effect == 'none' then note_no_effect(head, record.id) end
   if head.run and head.state ~= 'running' then count_change(head.run) end
   move(record, 'finish')

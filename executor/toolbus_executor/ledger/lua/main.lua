@@ -7,46 +7,39 @@ local rows = batch.rows
 -- Many calls of a batch have the same tool, and sessions with the same grant.
 local decoded = {}
 local function shared(json)
-  decoded[json] = decoded[json] or cjson.decode(json)
+  if not decoded[json] then decoded[json] = cjson.decode(json) end
   return decoded[json]
 end
 
-local POSITIONAL = {}
-
-function POSITIONAL.claim(at)
-  return at + 11, {
-    call = rows[at],
-    owner = rows[at + 1],
-    scope = rows[at + 2],
-    user = rows[at + 3],
-    grant = shared(rows[at + 4]),
-    tool = shared(rows[at + 5]),
-    run = rows[at + 6],
-    deadline = rows[at + 7],
-    hash = rows[at + 8] or nil,
-    step = rows[at + 9] or nil,
-    retain = rows[at + 10] or nil,
-  }
-end
-
-function POSITIONAL.finish(at)
-  return at + 4, { id = rows[at], owner = rows[at + 1], tool = rows[at + 2], effect = rows[at + 3] }
-end
-
-local replies, at, argument = {}, 1, 2
+local replies, count, at, argument = {}, 0, 1, 2
 while rows[at] do
-  local name, strings, named = rows[at], rows[at + 1], rows[at + 2]
-  local op = named
-  at = at + 3
-  if POSITIONAL[name] then
-    at, op = POSITIONAL[name](at)
-    if named then
-      for field, value in pairs(named) do op[field] = value end
-    end
+  local name, strings, named, op = rows[at], rows[at + 1], rows[at + 2], nil
+  if name == 'claim' then
+    op = {
+      call = rows[at + 3],
+      owner = rows[at + 4],
+      scope = rows[at + 5],
+      user = rows[at + 6],
+      grant = shared(rows[at + 7]),
+      tool = shared(rows[at + 8]),
+      run = rows[at + 9],
+      deadline = rows[at + 10],
+      hash = rows[at + 11] or nil,
+      step = rows[at + 12] or nil,
+      retain = rows[at + 13] or nil,
+    }
+    at = at + 14
+  elseif name == 'finish' then
+    op, at = { id = rows[at + 3], owner = rows[at + 4], tool = rows[at + 5], effect = rows[at + 6] }, at + 7
+  else
+    op, at = {}, at + 3
+  end
+  if named then
+    for field, value in pairs(named) do op[field] = value end
   end
   local ok, reply = pcall(ops[name], op, unpack(ARGV, argument, argument + strings - 1))
-  argument = argument + strings
-  replies[#replies + 1] = ok and reply or { 'error', type(reply) == 'table' and reply.err or tostring(reply) }
+  argument, count = argument + strings, count + 1
+  replies[count] = ok and reply or { 'error', type(reply) == 'table' and reply.err or tostring(reply) }
 end
 for index in pairs(changed) do call('PEXPIRE', PREFIX .. index, LONG) end
 return replies

@@ -34,14 +34,14 @@ local TRANSITIONS = {
 
 local function record_key(id) return PREFIX .. 'call:' .. id end
 
--- Stored as a JSON head, a newline, and a body: the outcome once there is one, else the request.
+-- Stored as a JSON head, then a newline and any body: the outcome once there is one, else a write's request.
 local function load(id)
   local key = record_key(id)
   local stored = call('GET', key)
   if not stored then return { id = id, key = key, head = { state = 'absent' }, body = '' } end
   local split = string.find(stored, '\n', 1, true)
-  local head = cjson.decode(string.sub(stored, 1, split - 1))
-  return { id = id, key = key, head = head, body = string.sub(stored, split + 1) }
+  local head = cjson.decode(split and string.sub(stored, 1, split - 1) or stored)
+  return { id = id, key = key, head = head, body = split and string.sub(stored, split + 1) or '' }
 end
 
 local function same_writes(user, hash) return PREFIX .. 'same:' .. user .. ':' .. hash end
@@ -93,16 +93,13 @@ local function move(record, transition)
     if INDEXES[from] then INDEXES[from]('ZREM', record.id, head) end
     if INDEXES[to] then INDEXES[to]('ZADD', record.id, head) end
   end
-  if to == 'done' and not head.lease then
+  if to == 'done' and head.write and not head.lease then
     -- It is kept for a day, so it keeps only what is read again.
     head.user, head.tenant, head.run, head.round, head.repeatable, head.tried = nil, nil, nil, nil, nil, nil
   end
   local encoded = cjson.encode(head)
-  if to == 'unknown' then
-    call('SET', record.key, encoded .. '\n' .. record.body)
-  else
-    call('SET', record.key, encoded .. '\n' .. record.body, 'PX', lifetime(head))
-  end
+  local stored = record.body == '' and encoded or encoded .. '\n' .. record.body
+  if to == 'unknown' then call('SET', record.key, stored) else call('SET', record.key, stored, 'PX', lifetime(head)) end
   return encoded
 end
 

@@ -57,11 +57,12 @@ end
 
 local function release(record)
   local head = record.head
+  head.owner, head.lease = nil, nil
+  if not head.write then return end
   unlock(record)
   if head.writing then count_end(head.run) end
   if head.asker then count_end(head.asker) end
-  head.owner, head.lease = nil, nil
-  if head.write then head.locks, head.host, head.step, head.writing, head.asker = nil, nil, nil, nil, nil end
+  head.locks, head.host, head.step, head.writing, head.asker = nil, nil, nil, nil, nil
 end
 
 -- Redis forgot a write that is still running.
