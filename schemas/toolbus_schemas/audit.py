@@ -11,7 +11,7 @@ from .framing import Format, long, number
 from .keys import Key
 
 AUDIT_EVENT = Format("audit_event", steady=15)
-AUDIT_HEAD = Format("audit_head")
+AUDIT_HEAD = Format("audit_head", steady=2)
 AUDIT_BATCH = Format("audit_batch")
 
 DIGEST_BYTES = 16
@@ -59,12 +59,6 @@ class AuditHead(TypedDict):
     digests: bytes
 
 
-class AuditBatch(TypedDict):
-    head: bytes
-    signature: bytes
-    events: list[bytes]
-
-
 def join_event(
     steady: tuple[Any, ...],
     time: int,
@@ -74,15 +68,10 @@ def join_event(
     duration_us: int,
     trace_id: str,
 ) -> bytes:
-    """An event from its fields in the schema's order. Every call makes one, so it is joined from cached parts."""
-    parts = [AUDIT_EVENT.start(*steady), number(time), number(sent_at)]
-    for text in map(str.encode, texts):
-        parts += number(len(text)), text
-    if resources:
-        parts.append(number(len(resources)))
-        for text in map(str.encode, resources):
-            parts += number(len(text)), text
-    parts += _END_OF_ARRAY, long(duration_us), number(len(trace_id)), trace_id.encode("ascii")
+    """From its fields in the schema's order. Every call makes one, so it is joined from cached parts."""
+    parts = [AUDIT_EVENT.start(*steady), number(time), number(sent_at), *_sized(*map(str.encode, texts))]
+    parts += _array([*map(str.encode, resources)]) if resources else (_END_OF_ARRAY,)
+    parts += long(duration_us), number(len(trace_id)), trace_id.encode("ascii")
     return b"".join(parts)
 
 
@@ -120,18 +109,27 @@ class Chain:
 
     def sign(self, events: list[bytes], key: Key, now: float, last: bool = False) -> bytes:
         """The next record of the audit topic, for these framed events."""
-        head = AUDIT_HEAD.encode(
-            AuditHead(
-                fleet=self._fleet,
-                chain=self.id,
-                first=self._count,
-                previous=self._previous,
-                time=int(now * 1000),
-                last=last,
-                key_id=key.id,
-                digests=b"".join(map(digest, events)),
+        head = b"".join(
+            (
+                AUDIT_HEAD.start(self._fleet, self.id),
+                long(self._count),
+                *_sized(self._previous),
+                number(int(now * 1000)),
+                bytes([last]),
+                *_sized(key.id.encode(), b"".join(map(digest, events))),
             )
         )
         self._count += len(events)
         self._previous = sha256(head).digest()
-        return AUDIT_BATCH.encode(AuditBatch(head=head, signature=key.sign(head), events=events))
+        return b"".join((AUDIT_BATCH.frame, *_sized(head, key.sign(head)), *_array(events)))
+
+
+def _sized(*fields: bytes) -> list[bytes]:
+    parts: list[bytes] = []
+    for field in fields:
+        parts += number(len(field)), field
+    return parts
+
+
+def _array(items: Sequence[bytes]) -> list[bytes]:
+    return [number(len(items)), *_sized(*items), _END_OF_ARRAY] if items else [_END_OF_ARRAY]

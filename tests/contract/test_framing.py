@@ -1,13 +1,15 @@
 """Records that are joined from cached parts are those that a plain Avro writer makes."""
 
 from dataclasses import asdict
+from hashlib import sha256
 from io import BytesIO
 
 import pytest
 from fastavro import schemaless_writer
 
-from toolbus_schemas import audit, events
+from toolbus_schemas import audit, events, keygen
 from toolbus_schemas.framing import Rejected, long
+from toolbus_schemas.keys import Keys
 
 # On both sides of each size at which a length takes one more byte.
 SIZES = [size for edge in (2**6, 2**13, 2**20) for size in range(edge - 3, edge + 4)] + [0, 1]
@@ -50,3 +52,18 @@ def test_a_long(value):
     schemaless_writer(written, "long", value)
 
     assert long(value) == written.getvalue()
+
+
+@pytest.mark.parametrize("count", [0, 1, 200])
+def test_a_signed_batch(count):
+    key, chain = Keys(keygen.generate("test")["executor"], "executor").active("audit"), audit.Chain("fleet")
+    framed = [b"x" * size for size in range(count)]
+    previous = b""
+    for first, last in ((0, False), (count, True)):
+        fields = {"fleet": "fleet", "chain": chain.id, "first": first, "previous": previous, "time": 2500}
+        digests = b"".join(map(audit.digest, framed))
+        head = audit.AUDIT_HEAD.encode(fields | {"last": last, "key_id": key.id, "digests": digests})
+        batch = {"head": head, "signature": key.sign(head), "events": framed}
+
+        assert chain.sign(framed, key, 2.5, last) == audit.AUDIT_BATCH.encode(batch)
+        previous = sha256(head).digest()
