@@ -3,9 +3,10 @@
 import asyncio
 import time
 from asyncio import to_thread
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing, suppress
 
 import pytest
+from redis import Redis
 from redis.asyncio.connection import AbstractConnection
 from redis.crc import key_slot
 from redis.exceptions import ConnectionError
@@ -92,6 +93,37 @@ async def test_a_dropped_reply_neither_loses_nor_repeats_a_write(shop, monkeypat
     monkeypatch.setattr(AbstractConnection, "read_response", lossy)
     result = await shop.ship("a")
     assert (result.code, result.effect, shop.shipped, to_drop) == ("OK", "applied", ["a"], [])
+
+
+@on("standalone")
+async def test_a_name_that_moves_to_a_new_primary_is_followed(kafka, redis, tmp_path):
+    """A managed Redis fails over so, and may leave the connections to its old primary open."""
+    successor = Standalone(tmp_path / "successor", CONFIG)
+    target = redis.primary()
+
+    async def pipe(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    async def forward(reader, writer):
+        upstream = await asyncio.open_connection("127.0.0.1", target.port)
+        await asyncio.gather(pipe(reader, upstream[1]), pipe(upstream[0], writer))
+
+    async with AsyncExitStack() as stack:
+        await to_thread(successor.start)
+        stack.callback(successor.stop)
+        name = stack.enter_context(closing(await asyncio.start_server(forward, "127.0.0.1", 0)))
+        url = f"redis://127.0.0.1:{name.sockets[0].getsockname()[1]}"
+        shop = await stack.enter_async_context(open_shop(kafka, url, tmp_path))
+        assert (await shop.ship("before")).ok
+
+        old, target = stack.enter_context(Redis.from_url(redis.url)), successor.primary()
+        old.replicaof("127.0.0.1", target.port)
+        stack.callback(old.replicaof, "NO", "ONE")
+        await until(stack.enter_context(Redis.from_url(successor.url)).dbsize)
+
+        assert (await shop.ship("after")).ok
 
 
 @on()
