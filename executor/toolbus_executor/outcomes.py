@@ -54,6 +54,19 @@ REASONS: dict[str, tuple[Code, _Decision, str]] = {
     "approver_lacks_role": (Code.FORBIDDEN, "deny", "The approver lacks a role that this request needs."),
     "already_decided": (Code.PRECONDITION_FAILED, "deny", "The request is no longer open."),
     "wrong_operator": (Code.FORBIDDEN, "deny", 'This needs an operator of the tenant "*".'),
+    "nothing_to_settle": (Code.NOT_FOUND, "deny", "No unsettled outcome has that id."),
+    "ambiguous_id": (
+        Code.PRECONDITION_FAILED,
+        "deny",
+        "Several sessions used that call id: give the whole id.",
+    ),
+    "handler_running": (
+        Code.PRECONDITION_FAILED,
+        "deny",
+        "Its handler is still running, so it may yet happen.",
+    ),
+    "already_settled": (Code.PRECONDITION_FAILED, "deny", "It was settled meanwhile."),
+    "no_such_tool": (Code.NOT_FOUND, "deny", "No executor has a tool of that name."),
     # Reads that ran
     "timeout": (Code.TIMEOUT, "allow", "The tool did not answer in time."),
     "error": (Code.TOOL_FAILED, "allow", "The tool failed."),

@@ -205,7 +205,9 @@ def _resource_keys(resource: Resource, arguments: Arguments) -> Callable[[Any, A
         if is_async(resource):
             raise ValueError("resource must be a plain, quick function: it is part of the gate.")
         function = resource
-        return function if len(inspect.signature(function).parameters) > 1 else lambda _, args: function(args)
+        with_context = len(inspect.signature(function).parameters) > 1
+        check_function("resource", function, *(("ctx", "args") if with_context else ("args",)))
+        return function if with_context else lambda _, args: function(args)
 
     templates = names("resource", [resource] if isinstance(resource, str) else resource)
     for template in templates:

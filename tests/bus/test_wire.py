@@ -29,7 +29,9 @@ def test_a_fetch_request_has_the_same_bytes():
 
 
 def test_a_produce_response_gives_each_partition_its_code():
-    response = ProduceResponse_v7([("a", [(1, 0, 7, -1, 0), (2, 6, -1, -1, -1)]), ("b", [(1, -1, 0, 0, 0)])], 9)
+    response = ProduceResponse_v7(
+        [("a", [(1, 0, 7, -1, 0), (2, 6, -1, -1, -1)]), ("b", [(1, -1, 0, 0, 0)])], 9
+    )
     assert Produced.decode(BytesIO(response.encode())) == {("a", 1): 0, ("a", 2): 6, ("b", 1): -1}
 
 

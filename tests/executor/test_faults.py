@@ -74,6 +74,13 @@ async def test_a_read_is_tried_once_more(harness, step, code):
     assert [tool for tool, _ in shop.ran] == ["never", "never", "second", "second"]
 
 
+async def test_a_timeout_that_is_far_off_at_the_start_strikes_too(harness):
+    h = await harness(Shop().add("pay", "write", forever, timeout=1.2).tools)
+    result = await h.run().call("pay")
+
+    assert (result.code, result.reason) == ("OUTCOME_UNKNOWN", "write_timeout")
+
+
 async def test_a_read_is_not_tried_again_past_the_calls_deadline(harness):
     shop = Shop().add("look", "read", forever)
     run = (await harness(shop.tools)).run()
@@ -182,6 +189,7 @@ async def test_an_overdue_write_keeps_its_lock_and_its_late_outcome_settles_it(h
     assert seen(unknown) == ("OUTCOME_UNKNOWN", "unknown")
     refused = await operator(h).settle(unknown.call_id, effect="none")
     assert refused.code == "PRECONDITION_FAILED"
+    assert [(e["decision"], e["reason"]) for e in events_of(h, refused)] == [("deny", "handler_running")]
 
     waiting = await run.call("pay", {"n": 1}, wait=2.5)  # longer than the lease
     assert (waiting.code, len(shop.ran)) == ("PENDING", 1)

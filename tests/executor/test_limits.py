@@ -137,10 +137,19 @@ async def test_disabling(harness, kind, name, read, write, offered):
     assert all([(await run.call(tool, {"n": 1})).ok for tool in ("look", "pay")])
 
 
-async def test_a_misspelt_tool_is_not_quietly_disabled(harness):
+async def test_what_an_operator_is_refused_is_audited_as_denied(harness):
     h = await harness(Shop().add("pay", "write").tools)
+    await operator(h).disable("tool", "pya")
+    await operator(h).disable("user", "u1")
+    await operator(h, "acme").disable("writes")
+    await operator(h).settle("0" * 38, effect="none")
 
-    assert (await operator(h).disable("tool", "pya")).code == "NOT_FOUND"
+    assert [(event["code"], event["decision"], event["reason"]) for event in h.audit] == [
+        ("NOT_FOUND", "deny", "no_such_tool"),
+        ("INVALID_ARGS", "deny", "invalid_args"),
+        ("FORBIDDEN", "deny", "wrong_operator"),
+        ("NOT_FOUND", "deny", "nothing_to_settle"),
+    ]
 
 
 @pytest.mark.parametrize("kind", ["session", "user"])

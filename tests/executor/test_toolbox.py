@@ -61,6 +61,8 @@ async def streams(ctx, args: Args):
         (WRITE | {"reconcile": yields}, "not yield"),
         (WRITE | {"idempotent": "false"}, "True or False"),
         (WRITE | {"resource": handler}, "plain, quick"),
+        (WRITE | {"resource": lambda: "x"}, r"resource must be a function of \(args\)"),
+        (WRITE | {"resource": lambda a, b, c: "x"}, r"resource must be a function of \(ctx, args\)"),
         (READ | {"rate": "10/min"}, "rate must be like"),
         (READ | {"rate": [Rate(1, 60), Rate(2, 60)]}, "Two rates"),
         (READ | {"max_result_chars": 10**7}, "max_result_chars"),

@@ -7,6 +7,7 @@ import os
 import re
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -80,10 +81,12 @@ async def freeze(ctx, args: Gate):
 
 @tools.tool(effect="read", roles=[])
 async def leave(ctx, args: Gate):
-    async def parse():
-        raise SystemExit(2)
+    async def parse(error):
+        raise error
 
-    await asyncio.gather(parse())
+    with suppress(KeyboardInterrupt):
+        await asyncio.gather(parse(KeyboardInterrupt()))
+    await asyncio.gather(parse(SystemExit(2)))
 
 
 @tools.tool(effect="write", roles=[])

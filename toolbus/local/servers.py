@@ -148,7 +148,7 @@ class Broker(Node):
             "offsets.topic.num.partitions": 1,
             "group.initial.rebalance.delay.ms": 0,
             "log.cleaner.dedupe.buffer.size": 8 * 2**20,
-            # It shares a few cores and one disk. With the default 3 and 8 threads, a call costs it a third more.
+            # It shares a few cores and one disk, so more threads would only hand work to each other.
             "num.network.threads": 1,
             "num.io.threads": 1,
             # Without these two, a broker takes 12 s to come back from SIGKILL.

@@ -35,8 +35,8 @@ def run_loop(work: Coroutine[Any, Any, None]) -> None:
     loop = uvloop.new_event_loop()
     task = loop.create_task(work)
     while not task.done():
-        # `sys.exit` in a task that a tool started stops the loop. Whoever awaits that task gets the error.
-        with suppress(SystemExit):
+        # In a task that a tool started, either stops the loop. Whoever awaits that task gets the error.
+        with suppress(SystemExit, KeyboardInterrupt):
             loop.run_until_complete(task)
     task.result()
 

@@ -15,7 +15,6 @@ from toolbus_schemas.envelope import ALL_TENANTS
 from ..auditing import settlement_event
 from ..calls import Call, Caller, short_hash, spread_of
 from ..ledger import Batcher, Ledger, Seen
-from ..options import ToolError
 from ..outcomes import Denied, outcome_for
 from .approvers import ListArgs
 from .registry import Note, RecordId, builtin, page
@@ -80,9 +79,9 @@ async def settle(pipeline: Pipeline, call: Call, args: SettleArgs) -> dict[str, 
     )
     found = [(shard, seen) for shard, (records, _) in zip(shards, pages, strict=True) for seen in records]
     if not found:
-        raise ToolError("NOT_FOUND", "No unsettled outcome has that id.")
+        raise Denied("nothing_to_settle")
     if len(found) > 1:
-        raise ToolError("PRECONDITION_FAILED", "Several sessions used that call id: give the whole id.")
+        raise Denied("ambiguous_id")
     shard, unknown = found[0]
     request = unknown.request or {}
     call.subject = request["call_id"]
@@ -91,9 +90,9 @@ async def settle(pipeline: Pipeline, call: Call, args: SettleArgs) -> dict[str, 
     outcome.effect = args.effect
     seen = await ledger.settle(shard, unknown.id, call, outcome, arguments=request["arguments"])
     if seen.state == "unknown":
-        raise ToolError("PRECONDITION_FAILED", "Its handler is still running, so it may yet happen.")
+        raise Denied("handler_running")
     if seen.head.get("settled_by") != call.id:
-        raise ToolError("PRECONDITION_FAILED", f"It was settled as {seen.head['effect']} meanwhile.")
+        raise Denied("already_settled", f"Its effect is {seen.head['effect']}.")
     pipeline.outbox.add(settlement_event(request, outcome, pipeline.clock()) | {"approver": call.caller.user})
     return {"id": seen.id, "effect": args.effect}
 
@@ -102,23 +101,21 @@ async def settle(pipeline: Pipeline, call: Call, args: SettleArgs) -> dict[str, 
 async def switch(pipeline: Pipeline, call: Call, args: SwitchArgs) -> dict[str, Any]:
     ledger, operator = pipeline.ledger, call.caller
     if bool(args.name) == (args.kind == "writes"):
-        raise ToolError(
-            "INVALID_ARGS", f"A {args.kind} switch {'takes no' if args.name else 'needs a'} name."
-        )
+        raise Denied("invalid_args", f"A {args.kind} switch {'takes no' if args.name else 'needs a'} name.")
     if args.kind in ("session", "user"):
         tenant = args.tenant or operator.tenant
         if tenant == ALL_TENANTS and not args.tenant:
-            raise ToolError("INVALID_ARGS", f"Say which tenant the {args.kind} belongs to.")
+            raise Denied("invalid_args", f"Say which tenant the {args.kind} belongs to.")
         shards, name = [ledger.shard(spread_of(tenant))], short_hash(tenant, args.name)
     else:
         if args.tenant:
-            raise ToolError("INVALID_ARGS", f"A {args.kind} switch holds for all tenants.")
+            raise Denied("invalid_args", f"A {args.kind} switch holds for all tenants.")
         # A copy in every shard lets each claim check it atomically.
         tenant, shards, name = ALL_TENANTS, ledger.shards, args.name
     if operator.tenant not in (tenant, ALL_TENANTS):
         raise Denied("wrong_operator")
     if args.kind == "tool" and args.off and not any(args.name in names for names in await ledger.roster()):
-        raise ToolError("NOT_FOUND", "No executor has a tool of that name.")
+        raise Denied("no_such_tool")
 
     entry = {
         "kind": args.kind,

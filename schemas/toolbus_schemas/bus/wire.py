@@ -44,7 +44,9 @@ class _Request:
         return self
 
     def build_request_header(self, correlation_id: int, client_id: str) -> _Header:
-        return _Header(correlation_id, _HEADER.pack(self.KEY, self.VERSION, correlation_id) + _string(client_id))
+        return _Header(
+            correlation_id, _HEADER.pack(self.KEY, self.VERSION, correlation_id) + _string(client_id)
+        )
 
     def parse_response_header(self, response: BytesIO) -> _Header:
         return _Header(*_INT.unpack(response.read(4)))
