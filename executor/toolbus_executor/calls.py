@@ -24,6 +24,13 @@ if TYPE_CHECKING:
     from .tracing import Trace
 
 DEFAULT_ROUNDS, DEFAULT_CALLS = 25, 200
+# A request is stored as an array of these. The names would be a third of its bytes.
+REQUEST_FIELDS = (
+    *("issuer", "tenant", "user", "service", "session"),
+    *("run", "step", "call_id", "sent_at"),
+    *("tool", "version", "effect", "hash", "arguments", "resources"),
+    *("key", "host_key", "idempotency_key", "terms"),
+)
 T = TypeVar("T")
 
 
@@ -200,29 +207,14 @@ class Call:
 
     def request(self) -> bytes:
         """What the ledger keeps of a write until it has an outcome: for approvers, operators and resumes."""
-        caller = self.caller
+        caller, tool = self.caller, self.tool
         return orjson.dumps(
-            {
-                "issuer": caller.issuer,
-                "tenant": caller.tenant,
-                "user": caller.user,
-                "service": caller.service,
-                "session": caller.session,
-                "run": self.run_id,
-                "step": self.step,
-                "call_id": self.subject or self.id,
-                "sent_at": self.sent_at,
-                "tool": self.name,
-                "version": self.tool.version,
-                "effect": self.tool.effect,
-                "hash": self.hash,
-                "arguments": self.canonical.decode(),
-                "resources": self.resources,
-                "key": self.key,
-                "host_key": self.host_key,
-                "idempotency_key": self.idempotency_key,
-                "terms": self.terms,
-            }
+            (
+                *(caller.issuer, caller.tenant, caller.user, caller.service, caller.session),
+                *(self.run_id, self.step, self.subject or self.id, self.sent_at),
+                *(self.name, tool.version, tool.effect, self.hash, self.canonical.decode(), self.resources),
+                *(self.key, self.host_key, self.idempotency_key, self.terms),
+            )
         )
 
     def _host_key(self) -> str:

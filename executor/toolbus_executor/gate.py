@@ -160,8 +160,9 @@ class Gate:
 
 def _resources(given: Any) -> tuple[str, ...]:
     keys = [given] if isinstance(given, _KEY) else list(given)
-    if not all(isinstance(key, _KEY) for key in keys):
-        raise TypeError("A resource function must give a string, or a list of strings.")
+    for key in keys:
+        if not isinstance(key, _KEY):
+            raise TypeError("A resource function must give a string, or a list of strings.")
     if len(keys) > _MAX_RESOURCES:
         raise InvalidArguments(f"One call may touch at most {_MAX_RESOURCES} things.")
     names = tuple(sorted(set(map(str, keys))))

@@ -6,7 +6,7 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from string import Formatter
 from typing import Any, Literal, Required, TypedDict, get_args
@@ -224,11 +224,16 @@ def _resource_keys(resource: Resource, arguments: Arguments) -> Callable[[Any, A
 
 
 def _by_argument_name(model: Any) -> dict[str, Any]:
+    return {name: getattr(model, field) for name, field in _fields_by_name(type(model))}
+
+
+@lru_cache(4096)
+def _fields_by_name(model: Any) -> list[tuple[str, str]]:
+    """Each name that a model's field goes by, with the field."""
     fields = model.__pydantic_fields__
-    values = {name: getattr(model, name) for name in fields}
+    found = [(name, name) for name in fields]
     if model.model_config.get("validate_by_alias") is not False:
         for name, spec in fields.items():
-            for alias in getattr(spec.validation_alias, "choices", [spec.validation_alias]):
-                if isinstance(alias, str):
-                    values[alias] = getattr(model, name)
-    return values
+            aliases = getattr(spec.validation_alias, "choices", [spec.validation_alias])
+            found += [(alias, name) for alias in aliases if isinstance(alias, str)]
+    return found

@@ -10,9 +10,10 @@ from cramjam import lz4
 
 from toolbus_schemas.events import Outcome
 
+from ..calls import REQUEST_FIELDS
 from ..outcomes import outcome_for
 
-_PACKED = b"L"  # then an LZ4 block. A request starts with "{", and a plain outcome with Avro's magic.
+_PACKED = b"L"  # then an LZ4 block. A request starts with "[", and a plain outcome with Avro's magic.
 _PACK_FROM_BYTES = 1024
 
 
@@ -47,7 +48,9 @@ class Seen:
     @property
     def request(self) -> dict[str, Any] | None:
         """The write that was asked for, until an outcome takes its place."""
-        return orjson.loads(self.body) if self.body.startswith(b"{") else None
+        if not self.body.startswith(b"["):
+            return None
+        return dict(zip(REQUEST_FIELDS, orjson.loads(self.body), strict=True))
 
     def outcome(self) -> Outcome:
         head = self.head

@@ -158,7 +158,9 @@ end
 local function count_start(run_name) call('HINCRBY', run_key(run_name), 'started', 1) end
 
 local function count_end(run_name)
-  if call('HEXISTS', run_key(run_name), 'started') == 1 then call('HINCRBY', run_key(run_name), 'ended', 1) end
+  local key = run_key(run_name)
+  -- If Redis has forgotten the start, the end must not count.
+  if call('HINCRBY', key, 'ended', 1) == 1 and call('HEXISTS', key, 'started') == 0 then call('HDEL', key, 'ended') end
 end
 
 local function count_change(run_name)
