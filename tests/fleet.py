@@ -96,7 +96,7 @@ class Fleet:
         client = Client(service, fleet=self.name, kafka=self.env["TOOLBUS_KAFKA"], create_topics=True)
         return await self._stack.enter_async_context(client)
 
-    async def worker(self, toolbox, **more):
+    async def worker(self, toolbox, serving=True, **more):
         """An executor in this process. `await worker.drained()` stops it early."""
         settings = self.settings(**{"drain_seconds": 1} | more)
         stack = await self._stack.enter_async_context(AsyncExitStack())
@@ -107,7 +107,8 @@ class Fleet:
             toolbox, settings, keys, KafkaBus(settings), store, declared_secrets(toolbox, settings)
         )
         await stack.enter_async_context(worker)
-        stack.callback(asyncio.create_task(worker.serve()).cancel)
+        if serving:
+            stack.callback(asyncio.create_task(worker.serve()).cancel)
         worker.drained = stack.aclose
         return worker
 

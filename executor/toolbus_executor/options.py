@@ -39,13 +39,17 @@ def names(option: str, values: Sequence[str]) -> tuple[str, ...]:
     return given
 
 
-def check_function(option: str, function: Any, *parameters: str) -> None:
+def check_parameters(option: str, function: Any, *parameters: str) -> None:
     try:
         inspect.signature(function).bind(*parameters)
     except ValueError:
         return  # a built-in that has no signature
     except TypeError:
         raise ValueError(f"{option} must be a function of ({', '.join(parameters)}).") from None
+
+
+def check_function(option: str, function: Any, *parameters: str) -> None:
+    check_parameters(option, function, *parameters)
     for code in (function, type(function).__call__):
         # Its body would not run when it is called, and yet the call would seem to have succeeded.
         if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):

@@ -20,7 +20,7 @@ from toolbus_schemas.ids import MAX_DEADLINE_SECONDS
 
 from .arguments import Arguments
 from .hosts import check_hosts
-from .options import Approval, Predicate, Rate, check_function, names, rates, seconds
+from .options import Approval, Predicate, Rate, check_function, check_parameters, names, rates, seconds
 from .projection import Projection
 from .secrets import check_secret_names
 
@@ -206,7 +206,7 @@ def _resource_keys(resource: Resource, arguments: Arguments) -> Callable[[Any, A
             raise ValueError("resource must be a plain, quick function: it is part of the gate.")
         function = resource
         with_context = len(inspect.signature(function).parameters) > 1
-        check_function("resource", function, *(("ctx", "args") if with_context else ("args",)))
+        check_parameters("resource", function, *(("ctx", "args") if with_context else ("args",)))
         return function if with_context else lambda _, args: function(args)
 
     templates = names("resource", [resource] if isinstance(resource, str) else resource)

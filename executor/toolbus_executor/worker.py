@@ -95,7 +95,8 @@ class Worker:
                 raise SettingsError(
                     "The Redis of TOOLBUS_REDIS does not run the ledger; see the log."
                 ) from None
-            stack.callback(asyncio.create_task(self._upkeep.run()).cancel)
+            self._upkeeping = asyncio.create_task(self._upkeep.run())
+            stack.callback(self._upkeeping.cancel)
             fleet = self._settings.fleet
             self._group = await self._bus.group(topics.calls(fleet), topics.executor_group(fleet))
             stack.push_async_callback(self._drain)
@@ -111,6 +112,8 @@ class Worker:
         while not self._stopping:
             if pipeline.outbox.failure:
                 raise pipeline.outbox.failure
+            if self._upkeeping.done():
+                self._upkeeping.result()  # without it, no lease is renewed and no timeout strikes
             if self._load >= self._settings.max_calls:
                 await self._group.fetch(0)
                 continue

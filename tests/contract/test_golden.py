@@ -15,6 +15,7 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from toolbus import Session
+from toolbus_executor.ledger import Seen
 from toolbus_schemas import audit, events
 from toolbus_schemas.envelope import open_envelope
 from toolbus_schemas.ids import session_tag, times_of
@@ -104,3 +105,31 @@ def test_the_documented_steps_open_the_records_without_toolbus():
 
     assert read("call_body", opened("call", key[:32], b"")) == BODY
     assert read("outcome", opened("result", key[32:], envelope.encode()))["code"] == "OK"
+
+
+def test_a_request_in_the_ledger():
+    body = (
+        b'["dev","acme","u1","agent","s1","r1","2","c1",1800000000000,"refund","v3","irreversible","h",'
+        b'"{}",["order:7"],"k",true,"i",{"summary":"Refund"}]'
+    )
+    assert Seen("id", {}, body, "", "").request == {
+        "issuer": "dev",
+        "tenant": "acme",
+        "user": "u1",
+        "service": "agent",
+        "session": "s1",
+        "run": "r1",
+        "step": "2",
+        "call_id": "c1",
+        "sent_at": NOW * 1000,
+        "tool": "refund",
+        "version": "v3",
+        "effect": "irreversible",
+        "hash": "h",
+        "arguments": "{}",
+        "resources": ["order:7"],
+        "key": "k",
+        "host_key": True,
+        "idempotency_key": "i",
+        "terms": {"summary": "Refund"},
+    }

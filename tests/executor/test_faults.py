@@ -485,3 +485,11 @@ async def test_a_slow_reply_about_an_overdue_write_does_not_follow_its_late_outc
     assert (await (await fleet.client()).run(fleet.session()).call("pay")).effect == "applied"
     await worker.drained()
     assert [event["effect"] for event in await fleet.audit(tool="pay")] == ["applied"]
+
+
+async def test_an_executor_that_can_no_longer_renew_leases_stops_taking_calls(fleet, monkeypatch):
+    worker = await fleet.worker(Shop().add("pay", "write").tools, serving=False)
+    monkeypatch.setattr(worker.pipeline.seats, "forget_idle", lambda: 1 / 0)
+
+    with pytest.raises(ZeroDivisionError):
+        await worker.serve()

@@ -220,7 +220,7 @@ async def test_writes_on_a_resource_run_one_at_a_time_within_a_tenant(harness):
     shop = (
         Shop()
         .add("a", "write", step, resource=["x", "y:{n}"])
-        .add("b", "write", step, resource=lambda _: "x")
+        .add("b", "write", step, resource=lambda _: (yield "x"))
     )
     shop.add("hold", "write", shop.held, resource="x")
     h = await harness(shop.tools)

@@ -95,6 +95,15 @@ async def test_a_dropped_reply_neither_loses_nor_repeats_a_write(shop, monkeypat
     assert (result.code, result.effect, shop.shipped, to_drop) == ("OK", "applied", ["a"], [])
 
 
+@on("standalone", "sentinel")
+async def test_a_connection_that_redis_closes_is_no_outage(shop, redis, caplog):
+    await shop.ship("before")
+    await to_thread(redis.primary().command, "CLIENT", "KILL", "TYPE", "normal")
+
+    assert (await shop.ship("after")).ok
+    assert "Redis is unavailable" not in caplog.text
+
+
 @on("standalone")
 async def test_a_name_that_moves_to_a_new_primary_is_followed(kafka, redis, tmp_path):
     """A managed Redis fails over so, and may leave the connections to its old primary open."""

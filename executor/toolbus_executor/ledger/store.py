@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter, deque
+from contextlib import suppress
 from hashlib import sha1
 from importlib.resources import files
 from typing import Any
@@ -13,6 +14,7 @@ from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.exceptions import ConnectionError as ConnectionLost
 from redis.exceptions import NoScriptError, RedisClusterException, RedisError
 
 from toolbus_schemas.settings import ExecutorSettings, SettingsError
@@ -58,7 +60,7 @@ class Store:
     async def recover(self) -> None:
         """Called after a failure, before the next try. The host's name may lead to a new primary by now."""
         for connection in list(self._idle):
-            await connection.disconnect(nowait=True)  # it does not yield
+            await connection.disconnect(nowait=True)
 
     async def infos(self) -> list[dict[str, Any]]:
         """INFO of each primary."""
@@ -75,10 +77,16 @@ class Store:
         idle = self._idle
         connection = idle.popleft() if idle else await self.redis.connection_pool.get_connection()
         try:
-            await connection.send_packed_command(pack_command(command))
-            return await connection.read_response()
+            with suppress(ConnectionLost):  # it may have been closed while it was idle, which is no outage
+                return await _exchange(connection, command)
+            return await _exchange(connection, command)
         finally:
             idle.append(connection)
+
+
+async def _exchange(connection: Any, command: tuple[Any, ...]) -> Any:
+    await connection.send_packed_command(pack_command(command))
+    return await connection.read_response()
 
 
 class ClusterStore(Store):
