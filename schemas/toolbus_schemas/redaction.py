@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from html.entities import codepoint2name
+from itertools import accumulate
 from urllib.parse import quote, quote_plus, unquote
 
 from ahocorasick_rs import BytesAhoCorasick
@@ -34,8 +35,9 @@ _BACKSLASH = rf"(?:\\(?:u005[cC])?|{_PERCENT}5[cC])"
 _MOST_BACKSLASHES = 8
 _SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 _BASE64_CHAR = "(?:%2[bBfF]|[A-Za-z0-9+/_-])"
-_ESCAPE = rf"\\{{1,{_MOST_BACKSLASHES}}}"
-_LINE_BREAK = re.compile(rf"(?:[\r\n]|{_ESCAPE}[rn]|%0[aAdD]|&#1[03];)(?:[ \t>]|{_ESCAPE}t)*".encode())
+# Only if every kind of break starts with a literal does `re` skip quickly over the text between breaks.
+_ESCAPE = rf"\\\\{{0,{_MOST_BACKSLASHES - 1}}}"
+_LINE_BREAK = re.compile(rf"(?:\r|\n|{_ESCAPE}[rn]|%0[aAdD]|&#1[03];)(?:[ \t>]|{_ESCAPE}t)*".encode())
 _BREAK_STARTS = (b"\n", b"\\n", b"%0", b"&#1")
 
 _URL_PASSWORD = re.compile(r"[\w+.-]+://([^:/@]*):([^/]+)@")
@@ -75,29 +77,10 @@ class Redactor:
         """Redact a JSON document's strings, keys and numbers. A redacted number becomes a string."""
         if self._index is None or next(self._index.spans(data), None) is None:
             return data
-        redacted = json.dumps(self._value(json.loads(data)), ensure_ascii=False, separators=(",", ":"))
+        value = json.loads(data)
+        changes = {text: self.text(text) for text in self._index.matching(_texts(value))}
+        redacted = json.dumps(_changed(value, changes), ensure_ascii=False, separators=(",", ":"))
         return redacted.encode(errors="backslashreplace")
-
-    def _value(self, value: object) -> object:
-        if isinstance(value, str):
-            return self.text(value)
-        if isinstance(value, list):
-            return [self._value(item) for item in value]
-        if isinstance(value, dict):
-            return self._object(value)
-        if value is None or isinstance(value, bool) or self.text(str(value)) == str(value):
-            return value
-        return REDACTED
-
-    def _object(self, fields: dict[str, object]) -> dict[str, object]:
-        redacted: dict[str, object] = {}
-        for position, (key, value) in enumerate(fields.items(), 1):
-            shown = self.text(key)
-            # Two keys may now read alike, and neither value may be lost.
-            while shown != key and (shown in redacted or shown in fields):
-                shown += f" {position}"
-            redacted[shown] = self._value(value)
-        return redacted
 
 
 @dataclass(frozen=True)
@@ -139,6 +122,13 @@ class _Index:
         self._anchored = list(by_anchor.values())
         self._anchors = BytesAhoCorasick(list(by_anchor))
 
+    def matching(self, texts: list[str]) -> set[str]:
+        """The texts that hold a secret. One search of them all costs far less than one of each."""
+        encoded = [_utf8(text) for text in texts]
+        ends = list(accumulate(len(data) + 1 for data in encoded))
+        # UTF-8 never holds this byte, so no match reaches from one text into the next.
+        return {texts[bisect_right(ends, start)] for start, _ in self.spans(b"\xff".join(encoded))}
+
     def spans(self, data: bytes) -> Iterator[tuple[int, int]]:
         yield from self._spans(data)
         # Mail and PEM wrap base64 into lines, so the text is searched again without its line breaks.
@@ -158,6 +148,46 @@ class _Index:
             for form in forms:
                 if all(run in data for run in form.runs):
                     yield from (match.span() for match in form.pattern.finditer(data))
+
+
+def _texts(document: object) -> list[str]:
+    """Each distinct key, string and number of a parsed document."""
+    texts: set[str] = set()
+    values = [document]
+    for value in values:
+        if isinstance(value, str):
+            texts.add(value)
+        elif isinstance(value, dict):
+            texts.update(value)
+            values += value.values()
+        elif isinstance(value, list):
+            values += value
+        else:
+            texts.add(str(value))
+    return list(texts)
+
+
+def _changed(value: object, changes: dict[str, str]) -> object:
+    if isinstance(value, str):
+        return changes.get(value, value)
+    if isinstance(value, list):
+        return [_changed(item, changes) for item in value]
+    if isinstance(value, dict):
+        return _changed_object(value, changes)
+    if value is None or isinstance(value, bool) or str(value) not in changes:
+        return value
+    return REDACTED
+
+
+def _changed_object(fields: dict[str, object], changes: dict[str, str]) -> dict[str, object]:
+    redacted: dict[str, object] = {}
+    for position, (key, value) in enumerate(fields.items(), 1):
+        shown = changes.get(key, key)
+        # Two keys may now read alike, and neither value may be lost.
+        while shown != key and (shown in redacted or shown in fields):
+            shown += f" {position}"
+        redacted[shown] = _changed(value, changes)
+    return redacted
 
 
 def _parts(secret: str) -> set[str]:

@@ -94,6 +94,18 @@ def test_json_syntax_that_looks_like_a_secret_is_left_alone(secret):
     assert json.loads(Redactor([secret]).json(data)) == value
 
 
+def test_a_secret_that_shows_only_once_decoded():
+    data = rb'["hunter2-hunter2", {"a": [1, "\u0068unter2-hunter2!"]}]'
+    assert Redactor(["hunter2-hunter2"]).json(data) == b'["[redacted]",{"a":[1,"[redacted]!"]}]'
+
+
+def test_each_string_is_judged_on_its_own():
+    clean = ["", "é" * 40, "4815\n", "1623", 4815, 1623, None]
+    hits = [f"48151623{'é' * n}" for n in range(20)]
+    redacted = json.loads(Redactor(["48151623"]).json(json.dumps(clean + hits).encode()))
+    assert redacted == clean + [hit.replace("48151623", "[redacted]") for hit in hits]
+
+
 def test_overlapping_secrets_leave_nothing():
     assert Redactor(["abcdef", "defghi", "cde"]).text("<abcdefghi>") == "<[redacted]>"
 
