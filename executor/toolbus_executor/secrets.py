@@ -16,7 +16,7 @@ import re
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,7 +86,7 @@ class Secrets:
         if self._directory is None:
             return
         with self._lock:
-            files = _read_files(self._names, self._directory)
+            files = _read_files(self._names, self._directory, self._files)
             problems = {key: value for key, value in files.items() if isinstance(value, _Unusable)}
             for key, problem in problems.items():
                 # A file that is being rewritten is empty for a moment.
@@ -170,7 +170,7 @@ def _read_variables(names: list[str], environ: Mapping[str, str]) -> dict[_Key, 
     return values
 
 
-def _read_files(names: list[str], directory: Path) -> dict[_Key, str | _Unusable]:
+def _read_files(names: list[str], directory: Path, known: Container[_Key]) -> dict[_Key, str | _Unusable]:
     # Tenants are matched against this listing, so a tenant's name never becomes part of a path.
     folders: dict[str | None, Path] = {None: directory}
     if directory.is_dir():
@@ -181,12 +181,24 @@ def _read_files(names: list[str], directory: Path) -> dict[_Key, str | _Unusable
             if (path.is_dir() or (_broken(path) and path.name not in names))
             and not path.name.startswith("..")
         }
-    return {
-        (name, tenant): value
-        for tenant, folder in folders.items()
-        for name in names
-        if (value := _read_file(folder / name)) is not None
-    }
+    files: dict[_Key, str | _Unusable] = {}
+    for tenant, folder in folders.items():
+        listed = _listing(folder)
+        for name in names:
+            # A listing can miss a known file while its folder is being replaced.
+            worth_trying = listed is None or name.lower() in listed or (name, tenant) in known
+            if worth_trying and (value := _read_file(folder / name)) is not None:
+                files[name, tenant] = value
+    return files
+
+
+def _listing(folder: Path) -> set[str] | None:
+    """A folder's entries without case, which some file systems ignore. None if only opening can tell."""
+    try:
+        # With the dot, this also fails for a folder that can be listed but not entered.
+        return {entry.casefold() for entry in os.listdir(f"{folder}/.")}  # noqa: PTH208 - Path drops the dot
+    except OSError:
+        return None
 
 
 def _read_file(path: Path) -> str | _Unusable | None:

@@ -70,6 +70,36 @@ def test_a_broken_link_never_falls_back_to_the_shared_value(tmp_path, link):
         Secrets(["k"], tmp_path, {"K": "shared"}).get("k", "acme")
 
 
+def test_only_listed_names_are_opened_in_any_letter_case(tmp_path, monkeypatch):
+    opened = []
+    save(tmp_path / "acme" / "KEY", b"own")
+    save(tmp_path / "acme" / "undeclared", b"own")
+    monkeypatch.setattr(module, "_read_file", opened.append)
+    Secrets(["Key", "absent"], tmp_path, {})
+    assert opened == [tmp_path / "acme" / "Key"]
+
+
+def test_a_folder_that_cannot_be_listed_is_still_read(tmp_path, monkeypatch):
+    listdir = module.os.listdir
+
+    def refuse(path):
+        if str(path).startswith(str(tmp_path / "acme")):
+            raise PermissionError
+        return listdir(path)
+
+    save(tmp_path / "acme" / "k", b"own")
+    monkeypatch.setattr(module.os, "listdir", refuse)
+    assert Secrets(["k"], tmp_path, {"K": "shared"}).get("k", "acme") == "own"
+
+
+def test_a_known_file_survives_a_listing_that_misses_it(tmp_path, monkeypatch):
+    save(tmp_path / "acme" / "k", b"own")
+    secrets = Secrets(["k"], tmp_path, {"K": "shared"})
+    monkeypatch.setattr(module, "_listing", lambda folder: set())
+    secrets.refresh()
+    assert secrets.get("k", "acme") == "own"
+
+
 def test_missing_values_say_where_to_put_them(tmp_path):
     secrets = Secrets(["a", "b", "c"], tmp_path, {"TOOLBUS_SECRET_A__ONE": "value", "B": ""})
     assert secrets.missing() == ["b", "c"]
