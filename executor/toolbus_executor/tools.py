@@ -224,7 +224,7 @@ def _resource_keys(resource: Resource, arguments: Arguments) -> Callable[[Any, A
 
 
 def _by_argument_name(model: Any) -> dict[str, Any]:
-    return {name: getattr(model, field) for name, field in _fields_by_name(type(model))}
+    return {name: getattr(model, field) for name, field in _fields_by_name(model.__class__)}
 
 
 @lru_cache(4096)

@@ -223,3 +223,11 @@ def test_importing_the_client_loads_neither_redis_nor_the_executor():
     code = "import sys; from toolbus import Client; print({'redis', 'toolbus_executor'} & {*sys.modules})"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+async def test_sessions_that_see_the_same_tools_share_one_catalog(harness):
+    h = await harness(Shop().add("look", "read").add("pay", "write", roles=["payer"]).tools)
+    first, payer, second = [await h.run(roles=[role]).catalog() for role in ("team-1", "payer", "team-2")]
+
+    assert [[tool.name for tool in tools] for tools in (first, payer)] == [["look"], ["look", "pay"]]
+    assert list(map(id, second)) == list(map(id, first))

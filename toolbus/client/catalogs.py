@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 import orjson
 
@@ -50,6 +51,9 @@ class Catalogs:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._views: dict[Hashable, _View] = {}
+        # By digest. Sessions with different roles often see the same tools, which are then kept once.
+        self._shared: WeakValueDictionary[str, Catalog] = WeakValueDictionary()
+        self._newest: Catalog | None = None
         # Every tool seen so far, by its name and by its name for providers.
         self.known: dict[str, ToolInfo] = {}
         self.stale_at = 0.0
@@ -78,7 +82,7 @@ class Catalogs:
         self._load(self._view(session), session, _RELEARN_SECONDS)
 
     def _view(self, session: Session) -> _View:
-        key = (session.roles, session._claims.tools, session.kind)
+        key = (frozenset(session.roles), session._claims.tools, session.kind)
         view = self._views[key] = self._views.pop(key, _View())
         if len(self._views) > _MOST_VIEWS:
             del self._views[next(iter(self._views))]
@@ -96,12 +100,20 @@ class Catalogs:
         return loading
 
     async def _fetch(self, view: _View, session: Session) -> Catalog:
-        held = view.catalog
+        likely = view.catalog or self._newest
+        view.catalog = catalog = await self._download(session, likely)
+        if catalog is not likely:
+            self._newest = catalog
+            self.known |= {providers.portable_name(tool.name): tool for tool in catalog.tools}
+            self.known |= {tool.name: tool for tool in catalog.tools}
+        return catalog
+
+    async def _download(self, session: Session, likely: Catalog | None) -> Catalog:
         catalog = Catalog("", [])
         while True:
-            arguments = {"known": held.digest if held else "", "start": len(catalog.tools)}
+            arguments = {"known": likely.digest if likely else "", "start": len(catalog.tools)}
             page = value_of(await ask(self._transport, session, Builtin.TOOLS, arguments))
-            if held and page["digest"] == held.digest:
+            if held := self._shared.get(page["digest"]):
                 return held
             if catalog.tools and page["digest"] != catalog.digest:
                 catalog = Catalog("", [])  # it changed between pages
@@ -109,9 +121,5 @@ class Catalogs:
             catalog.digest = page["digest"]
             catalog.tools += [ToolInfo(**tool) for tool in page["tools"]]
             if len(catalog.tools) >= page["count"]:
-                break
-        view.catalog = catalog
-        self.stale_at = self._transport.clock() + _RELEARN_SECONDS
-        self.known |= {providers.portable_name(tool.name): tool for tool in catalog.tools}
-        self.known |= {tool.name: tool for tool in catalog.tools}
-        return catalog
+                self.stale_at = self._transport.clock() + _RELEARN_SECONDS
+                return self._shared.setdefault(catalog.digest, catalog)

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from typing import Any
+
+import orjson
 
 from toolbus_schemas.catalog import ToolInfo
 
@@ -74,4 +75,5 @@ def definitions(format: str, tools: Sequence[ToolInfo]) -> Definitions:
     for tool in tools:
         if (owner := owners.setdefault(portable_name(tool.name), tool.name)) != tool.name:
             raise ValueError(f"The tools {owner!r} and {tool.name!r} would share a name: rename one.")
-    return deepcopy(_EXPORTS[format](tools))  # some SDKs edit schemas in place
+    copy: Definitions = orjson.loads(orjson.dumps(_EXPORTS[format](tools)))  # some SDKs edit schemas in place
+    return copy
