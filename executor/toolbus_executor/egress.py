@@ -37,6 +37,10 @@ class Egress:
         self._pool = _Pool(lambda: httpx.AsyncHTTPTransport(verify=self._tls), asyncio.Semaphore)
         self._blocking_pool = _Pool(lambda: httpx.HTTPTransport(verify=self._tls), threading.Semaphore)
 
+    def warm_up(self) -> None:
+        """Load what the first request would: a fifth of a second, for which it would hold up every call."""
+        httpx.HTTPTransport(verify=self._tls).close()
+
     def client(self, hosts: Sequence[str], deadline: float) -> httpx.AsyncClient:
         """A client for one call. `deadline` is in `time.monotonic()` seconds."""
         transport = _AsyncTransport(self._pool, _Bounds(hosts, deadline))

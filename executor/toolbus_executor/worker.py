@@ -150,6 +150,8 @@ class Worker:
             await lifespan.enter_async_context(toolbox.opened()), self._secrets, clock
         )
         stack.push_async_callback(surroundings.close)
+        if any(tool.hosts for tool in toolbox.tools.values()):
+            surroundings.egress.warm_up()
         threads = Threads()
         stack.callback(threads.close)
         ledger = Ledger(self._store, fleet, settings.lease_seconds, clock, self._observer.ledger_answered)
