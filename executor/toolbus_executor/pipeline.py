@@ -191,7 +191,7 @@ class Pipeline:
             return await self._store(call, outcome)
         finally:
             del self.running[call.owner]
-            if self.waits.lines:
+            if self.waits.anyone():
                 self.waits.wake(call.record_id, *call.locks)
 
     async def _store(self, call: Call, outcome: Outcome, overdue: bool = False) -> Verdict:

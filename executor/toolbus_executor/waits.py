@@ -24,7 +24,11 @@ class _Line:
 class Waits:
     def __init__(self) -> None:
         self.leaving = False
-        self.lines: dict[tuple[str, bool], _Line] = {}
+        self._lines: dict[tuple[str, bool], _Line] = {}
+        self._sleepers: dict[str, set[asyncio.Event]] = {}
+
+    def anyone(self) -> bool:
+        return bool(self._lines or self._sleepers)
 
     async def until_changed(
         self, on: str, own: bool, ask: Callable[[], Awaitable[Verdict]], seconds: float
@@ -39,23 +43,35 @@ class Waits:
             while True:
                 if self.leaving:
                     raise Leaving
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(pause):
-                        await line.woken.wait()
+                await _pause(line.woken, pause)
                 line.woken.clear()
                 verdict = await ask()
                 if verdict.kind != "wait" or verdict.detail != on:
                     return verdict
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
+    async def sleep(self, on: str, seconds: float) -> None:
+        """For so long, or until this executor changes that call."""
+        sleepers, woken = self._sleepers.setdefault(on, set()), asyncio.Event()
+        sleepers.add(woken)
+        try:
+            await _pause(woken, seconds)
+        finally:
+            sleepers.remove(woken)
+            if not sleepers:
+                del self._sleepers[on]
+
     def wake(self, *names: str) -> None:
+        for name in names:
+            for woken in self._sleepers.get(name, ()):
+                woken.set()
         for key in product(names, (False, True)):
-            if line := self.lines.get(key):
+            if line := self._lines.get(key):
                 line.woken.set()
 
     @asynccontextmanager
     async def _in_line(self, on: tuple[str, bool], seconds: float) -> AsyncIterator[_Line]:
-        line = self.lines.setdefault(on, _Line())
+        line = self._lines.setdefault(on, _Line())
         line.length += 1
         in_front = False
         try:
@@ -68,4 +84,10 @@ class Waits:
                 line.front.release()
             line.length -= 1
             if not line.length:
-                del self.lines[on]
+                del self._lines[on]
+
+
+async def _pause(woken: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await woken.wait()

@@ -7,6 +7,7 @@ import pytest
 from tests.executor.shop import Shop, forever, redeliver, response
 from tests.fleet import until
 from toolbus import Approval, Rate, Refused
+from toolbus_executor.waits import Waits
 
 
 def paying(approval=None, toolbox=None, **options):
@@ -402,3 +403,28 @@ async def test_a_resume_after_other_writes_spends_no_round(harness):
 
     assert (await run.resume(asked.call_id)).ok
     assert [(await run.call("note", {"n": n})).code for n in (1, 2)] == ["OK", "BUDGET_EXCEEDED"]
+
+
+async def test_whoever_waits_for_a_decision_or_an_outcome_is_woken_by_it(harness, monkeypatch):
+    sleep, asleep = Waits.sleep, asyncio.Event()
+
+    async def never_poll(waits, on, _):
+        asleep.set()
+        await sleep(waits, on, 3600)
+
+    monkeypatch.setattr(Waits, "sleep", never_poll)
+    shop = paying()
+    h = await harness(shop.add("slow", "write", shop.held).tools)
+    run = h.run()
+    asked = await run.call("pay")
+    resumed = asyncio.create_task(run.resume(asked.call_id, wait=600))
+    await asleep.wait()
+    await desk(h).decide(asked.approval_id, approve=True)
+    assert (await resumed).ok
+
+    asleep.clear()
+    outcome = asyncio.create_task(run.result((await run.call("slow", wait=0)).call_id))
+    await asleep.wait()
+    shop.go.set()
+    assert (await outcome).value == "released"
+    assert {event["reason"] for event in h.audit} <= {"", "approval_policy"}  # nothing timed out

@@ -381,7 +381,7 @@ async def test_a_call_whose_executor_died_is_taken_over_although_its_repeat_wait
     await shop.started()
     (execution,) = worker.pipeline.running.values()
     repeat = asyncio.create_task(run.call("pay", idempotency_key="k", timeout=3600))
-    await until(lambda: worker.pipeline.waits.lines)
+    await until(lambda: worker.pipeline.waits.anyone())
 
     execution.call.renewed = math.inf  # its lease is never renewed again
     await resend(fleet, first.call_id)

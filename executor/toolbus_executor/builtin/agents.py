@@ -106,5 +106,5 @@ async def _ask_after(
                     execution.cancel()
         if out_of_time:
             return outcome_for("pending").as_value()
-        await asyncio.sleep(pause)
+        await pipeline.waits.sleep(seen.id if seen else call.caller.record_id(call_id), pause)
         pause = min(2 * pause, 0.25)

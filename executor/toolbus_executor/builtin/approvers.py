@@ -60,6 +60,7 @@ async def decide(pipeline: Pipeline, call: Call, args: DecideArgs) -> dict[str, 
         "note": note,
     }
     seen = Seen.read(await ledger.ask(ledger.shard(approver.spread), "decide", b"", **fields))
+    pipeline.waits.wake(seen.id)
     if not is_request_of(seen, approver.tenant):
         raise Denied("no_request", "Redis has lost it.")
     request = approval_request(seen)
