@@ -70,7 +70,7 @@ def join_event(
 ) -> bytes:
     """From its fields in the schema's order. Every call makes one, so it is joined from cached parts."""
     parts = [AUDIT_EVENT.start(*steady), number(time), number(sent_at), *_sized(*map(str.encode, texts))]
-    parts += _array([*map(str.encode, resources)]) if resources else (_END_OF_ARRAY,)
+    parts += _array([*map(str.encode, resources)])
     parts += long(duration_us), number(len(trace_id)), trace_id.encode("ascii")
     return b"".join(parts)
 

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 import orjson
 
 from toolbus import providers
+from toolbus.providers.formats import definitions_json
 from toolbus.results import Refused
 from toolbus.sessions import Session
 from toolbus_schemas.catalog import Builtin, ToolInfo
@@ -31,7 +32,7 @@ class Catalog:
 
     def definitions(self, format: str) -> list[dict[str, Any]]:
         if format not in self._exported:
-            self._exported[format] = orjson.dumps(providers.definitions(format, self.tools))
+            self._exported[format] = definitions_json(format, self.tools)
         # A copy each time, since callers add to it, say a cache marker.
         copy: list[dict[str, Any]] = orjson.loads(self._exported[format])
         return copy

@@ -69,11 +69,15 @@ FORMATS = tuple(_EXPORTS)
 
 def definitions(format: str, tools: Sequence[ToolInfo]) -> Definitions:
     """Ready to pass as that SDK's `tools=`; for Bedrock, as the `tools` of `toolConfig`."""
+    copy: Definitions = orjson.loads(definitions_json(format, tools))  # some SDKs edit schemas in place
+    return copy
+
+
+def definitions_json(format: str, tools: Sequence[ToolInfo]) -> bytes:
     if format not in _EXPORTS:
         raise ValueError(f"Unknown format {format!r}. The formats are: {', '.join(FORMATS)}.")
     owners: dict[str, str] = {}
     for tool in tools:
         if (owner := owners.setdefault(portable_name(tool.name), tool.name)) != tool.name:
             raise ValueError(f"The tools {owner!r} and {tool.name!r} would share a name: rename one.")
-    copy: Definitions = orjson.loads(orjson.dumps(_EXPORTS[format](tools)))  # some SDKs edit schemas in place
-    return copy
+    return orjson.dumps(_EXPORTS[format](tools))

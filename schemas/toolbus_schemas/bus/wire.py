@@ -1,6 +1,6 @@
 """Produce and Fetch, the two requests on a call's path, in the shape that aiokafka's connection sends.
 
-Its own classes encode field by field, which took a quarter of a lone call's time in Python.
+Its own classes encode field by field, which took about a tenth of a lone call's time in Python.
 The tests hold these bytes to theirs.
 """
 
