@@ -69,7 +69,7 @@ def join_event(
     trace_id: str,
 ) -> bytes:
     """From its fields in the schema's order. Every call makes one, so it is joined from cached parts."""
-    parts = [AUDIT_EVENT.start(*steady), number(time), number(sent_at), *_sized(*map(str.encode, texts))]
+    parts = [AUDIT_EVENT.start(*steady), long(time), long(sent_at), *_sized(*map(str.encode, texts))]
     parts += _array([*map(str.encode, resources)])
     parts += long(duration_us), number(len(trace_id)), trace_id.encode("ascii")
     return b"".join(parts)
@@ -114,7 +114,7 @@ class Chain:
                 AUDIT_HEAD.start(self._fleet, self.id),
                 long(self._count),
                 *_sized(self._previous),
-                number(int(now * 1000)),
+                long(int(now * 1000)),
                 bytes([last]),
                 *_sized(key.id.encode(), b"".join(map(digest, events))),
             )
@@ -127,7 +127,8 @@ class Chain:
 def _sized(*fields: bytes) -> list[bytes]:
     parts: list[bytes] = []
     for field in fields:
-        parts += number(len(field)), field
+        parts.append(number(len(field)))
+        parts.append(field)
     return parts
 
 

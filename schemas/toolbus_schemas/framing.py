@@ -16,6 +16,7 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 MAGIC = b"\xc3\x01"
 _RECENT_STARTS = 4
+_BYTES = [bytes([byte]) for byte in range(256)]
 
 
 class Rejected(Exception):
@@ -77,23 +78,33 @@ class Format:
 
 def long(value: int) -> bytes:
     """An Avro long. A string or bytes is its size in this form, and then itself."""
-    rest, digits = (value << 1) ^ (value >> 63), []
-    while rest > 127:
-        digits.append(rest & 127 | 128)
-        rest >>= 7
-    return bytes((*digits, rest))
+    return _digits((value << 1) ^ (value >> 63))
 
 
+def _digits(value: int) -> bytes:
+    """Seven bits to a byte, lowest first. Times and durations differ only in the lowest."""
+    return _BYTES[value] if value < 128 else _BYTES[value & 127 | 128] + _higher_digits(value >> 7)
+
+
+_higher_digits = lru_cache(1024)(_digits)
 number = lru_cache(1024)(long)  # for values that repeat
 
 
 def payload_at(raw: bytes, position: int) -> bytes:
     """The bytes field that starts here and ends the record."""
-    left = len(raw) - position
-    width = 1 + (left > 2**6) + (left > 2**13 + 1) + (left > 2**20 + 2)  # of its prefix
-    if left < 1 or raw[position : position + width] != number(left - width):
+    size = _size_within(len(raw) - position)
+    if not raw.startswith(size, position):
         raise Rejected("malformed")
-    return raw[position + width :]
+    return raw[position + len(size) :]
+
+
+@lru_cache(1024)
+def _size_within(length: int) -> bytes:
+    """How a bytes field starts if it is this long in all."""
+    width = 1 + (length > 2**6) + (length > 2**13 + 1) + (length > 2**20 + 2)
+    if length < 1 or len(size := long(length - width)) != width:
+        raise Rejected("malformed")
+    return size
 
 
 def _write(schema: Any, value: Any) -> bytes:

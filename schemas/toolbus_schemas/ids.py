@@ -15,7 +15,7 @@ def session_tag(tenant: str, session_id: str) -> str:
 
 
 def new_call_id(sent_at: int, deadline: int, tag: str = "000000") -> str:
-    return f"{sent_at:011x}{deadline:011x}{tag}{os.urandom(5).hex()}"
+    return f"{(sent_at << 44 | deadline).to_bytes(11).hex()}{tag}{os.urandom(5).hex()}"
 
 
 def tag_of(call_id: str) -> str:
