@@ -15,6 +15,8 @@ from .settings import SettingsError
 
 _TRACEPARENT = re.compile(rb"00-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})")
 _NOT_ERRORS = (Code.OK, Code.PENDING, Code.APPROVAL_REQUIRED)
+# Calls stand still while spans are encoded. The SDK's five seconds' worth would hold them up for over 20 ms.
+_EXPORT_MS = 500
 
 
 def otlp_exporter(signal: str, name: str) -> Any:
@@ -54,7 +56,8 @@ def own_tracer_provider(service: str) -> Any:
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
     provider = TracerProvider(resource=resource(service))
-    provider.add_span_processor(BatchSpanProcessor(exporter))
+    delay = None if os.environ.get("OTEL_BSP_SCHEDULE_DELAY") else _EXPORT_MS
+    provider.add_span_processor(BatchSpanProcessor(exporter, schedule_delay_millis=delay))
     return provider
 
 

@@ -1,11 +1,12 @@
 """One trace across the client and a real executor process, exported by OTLP."""
 
 import pytest
+from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ALWAYS_ON
 
 from toolbus.demo.spans import span_receiver
-from toolbus_schemas.telemetry import sender_of
+from toolbus_schemas.telemetry import own_tracer_provider, sender_of
 
 INTERNAL, PRODUCER, CONSUMER = 1, 4, 5
 
@@ -65,3 +66,15 @@ async def test_a_sampled_call_is_one_trace_with_no_arguments_or_results(fleet, m
 )
 def test_a_broken_trace_header_is_ignored(value):
     assert sender_of([("traceparent", value)]) is None
+
+
+@pytest.mark.parametrize(("given", "seconds"), [("", 0.5), ("7000", 7)])
+def test_spans_leave_in_small_exports_unless_the_delay_is_set(monkeypatch, given, seconds):
+    monkeypatch.setattr(trace, "get_tracer_provider", trace.ProxyTracerProvider)
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "http://127.0.0.1:9/v1/traces")
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", given)
+    provider = own_tracer_provider("agent")
+    provider.shutdown()
+
+    [processor] = provider._active_span_processor._span_processors
+    assert processor._batch_processor._schedule_delay == seconds
