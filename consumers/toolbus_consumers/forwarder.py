@@ -19,6 +19,7 @@ from toolbus_consumers.sinks import Sink
 from toolbus_schemas import topics
 from toolbus_schemas.bus import BusError, Group, Record, Undeliverable
 from toolbus_schemas.bus.kafka import KafkaBus
+from toolbus_schemas.bus.records import Hole
 from toolbus_schemas.keys import KeyFile
 from toolbus_schemas.settings import AuditSettings
 
@@ -75,7 +76,7 @@ class Forwarder:
 
     async def _forward(self, stop: asyncio.Event) -> None:
         topic = topics.audit(self._fleet)
-        group = self._group = await self._bus.group(topic, self._group_name)
+        group = self._group = await self._bus.group(topic, self._group_name, holes=True)
         self._watch.append(asyncio.create_task(self.health.follow(group)))
         log.info(
             "Forwarding %s as group %s, from where that group stopped. A new --name starts from the oldest.",
@@ -86,11 +87,7 @@ class Forwarder:
         report_at = time.monotonic() + _REPORT_SECONDS
         while not stop.is_set():
             await self._follow_keys()
-            records = await group.fetch(_FETCH_RECORDS)
-            if lost := [_expired(topic, *hole) for hole in group.expired()]:
-                self._items += self._alerts(lost, int(time.time() * 1000))
-                await self._ship()
-            for record in records:
+            for record in await group.fetch(_FETCH_RECORDS):
                 await self._add(record, await self._check_patiently(record))
                 self._records.append(record)
                 if self._bytes >= DELIVERY_BYTES:
@@ -106,6 +103,9 @@ class Forwarder:
         await self._settle(0)
 
     def _check(self, record: Record) -> Checked:
+        if isinstance(record, Hole):
+            detail = f"offsets {record.offset} to {record.last} left the topic before they were forwarded"
+            return Checked(None, [], [Finding(Kind.REMOVED, position(record), detail)])
         return check_record(record.value, position(record), self._keys, self._fleet)
 
     async def _check_patiently(self, record: Record) -> Checked:
@@ -195,11 +195,6 @@ class Forwarder:
                 await self._ship()
                 await self._settle(0)
                 path.unlink()
-
-
-def _expired(topic: str, partition: int, offsets: range) -> Finding:
-    detail = f"offsets {offsets[0]} to {offsets[-1]} left the topic before they were forwarded"
-    return Finding(Kind.REMOVED, f"{topic}:{partition}:{offsets[0]}", detail)
 
 
 def _needs_key(checked: Checked) -> bool:

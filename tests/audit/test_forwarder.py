@@ -16,7 +16,7 @@ from tests.audit.logs import Log, altered, event
 from tests.audit.receivers import Bulk, Hec
 from tests.fleet import until
 from toolbus.local.process import Child
-from toolbus_consumers import links
+from toolbus_consumers import forwarder, links
 from toolbus_consumers.files import verify_files
 from toolbus_consumers.verifier import verify_topic
 from toolbus_schemas.audit import Chain
@@ -103,13 +103,19 @@ async def test_retention_raises_no_alarm(topic, hec):
     assert (await verify_topic(topic.auditor)).ok
 
 
-async def test_events_that_expire_before_they_are_forwarded_raise_an_alert(topic, hec):
+async def test_events_that_expire_unforwarded_raise_an_alert_that_outlasts_a_restart(topic, hec, monkeypatch):
     values = topic.log.chain(6, 1)
     await topic.write(values[:2])
     await topic.forward("splunk", **hec.settings)
     await topic.write(values[2:])
     async with topic.admin() as admin:
         await admin.delete_records({TopicPartition(topic.name, 0): RecordsToDelete(4)})
+    hec.down, asked = True, hec.requests
+    with monkeypatch.context() as patch:
+        patch.setattr(forwarder, "DRAIN_SECONDS", 0)
+        async with topic.forwarding("splunk", **hec.settings):
+            await until(lambda: hec.requests > asked)
+    hec.down = False
     await topic.forward("splunk", **hec.settings)
     assert sorted(numbers(hec)) == [0, 1, 4, 5]
     [alert] = hec.alerts()

@@ -34,8 +34,8 @@ class Fleet:
     async def publisher(self):
         return self._keep(await self.bus.publisher())
 
-    async def group(self):
-        return self._keep(await self.bus.group(self.calls, self.group_name))
+    async def group(self, **options):
+        return self._keep(await self.bus.group(self.calls, self.group_name, **options))
 
     async def tail(self, topic):
         return self._keep(await self.bus.tail(topic))

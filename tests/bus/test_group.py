@@ -184,6 +184,26 @@ async def test_deleted_records_are_passed_over_with_a_warning(fleet, caplog):
     assert "no longer has offset 1" in caplog.text
 
 
+async def test_a_hole_comes_after_what_was_fetched_and_holds_back_the_commit(fleet):
+    await deliver(await fleet.publisher(), fleet.calls, 0, [bytes(100_000)] * 60)
+    group = await fleet.group(holes=True)
+    records = await read(group, 1)
+    async with fleet.admin() as admin:
+        await admin.delete_records({TopicPartition(fleet.calls, 0): RecordsToDelete(58)})
+    while records[-1].offset < 59:
+        records += await read(group, 1)
+
+    *before, hole, _, _ = records
+    assert [record.offset for record in records] == [*range(len(before) + 1), 58, 59]
+    assert (hole.value, hole.last) == (None, 57)
+    for record in records:
+        if record is not hole:
+            group.finish(record)
+    await committed(fleet, [hole.offset, 0], lag=0)  # only what the log still has counts
+    group.finish(hole)
+    await committed(fleet, [60, 0], lag=0)
+
+
 async def test_a_member_whose_polls_hang_is_stuck(fleet, monkeypatch):
     group = await fleet.group()
     assert not group.stuck()

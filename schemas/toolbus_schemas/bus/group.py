@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import cast
 
@@ -33,12 +33,12 @@ _PAUSE_SECONDS = 0.02
 
 
 class KafkaGroup:
-    def __init__(self, cluster: Cluster, topic: str, name: str, session_seconds: float) -> None:
+    def __init__(self, cluster: Cluster, topic: str, name: str, session_seconds: float, holes: bool) -> None:
         self._cluster = cluster
         self._topic = topic
         self._session_seconds = session_seconds
         self._membership = Membership(cluster, topic, name, session_seconds)
-        self._reader = Reader(cluster, topic)
+        self._reader = Reader(cluster, topic, holes)
         self._committed: dict[int, Checkpoint] = {}
         self._metadata_limit = MAX_METADATA
         self._must_join = True
@@ -74,11 +74,6 @@ class KafkaGroup:
         # The set of a lost assignment is no longer looked at.
         if (unfinished := cast("KafkaRecord", record).unfinished) is not None:
             unfinished.discard(record.offset)
-
-    def expired(self) -> Iterator[tuple[int, range]]:
-        """Partitions and offsets that retention took before this group had read them. Each is told once."""
-        while self._reader.expired:
-            yield self._reader.expired.popleft()
 
     def lag(self) -> int:
         return sum(c.progress.lag(c.end) for c in self._reader.cursors.values() if c.progress)

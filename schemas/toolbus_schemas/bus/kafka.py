@@ -64,9 +64,10 @@ class KafkaBus:
     async def publisher(self) -> KafkaPublisher:
         return KafkaPublisher(await self._connect())
 
-    async def group(self, topic: str, name: str) -> KafkaGroup:
+    async def group(self, topic: str, name: str, holes: bool = False) -> KafkaGroup:
+        """With `holes`, what retention took unread comes as a `Hole`, to be finished like a record."""
         cluster = await self._connect()
-        group = KafkaGroup(cluster, topic, name, self._settings.kafka_session_seconds)
+        group = KafkaGroup(cluster, topic, name, self._settings.kafka_session_seconds, holes)
         async with closed_on_error(group.close):
             await patiently(lambda: check_readable(cluster, topic), _OPEN_SECONDS)
             await group.start()

@@ -30,7 +30,7 @@ from toolbus_schemas.bus.cluster import (
     refusal,
 )
 from toolbus_schemas.bus.progress import Checkpoint, Progress
-from toolbus_schemas.bus.records import KafkaRecord, decode, whole_batches
+from toolbus_schemas.bus.records import Hole, KafkaRecord, decode, whole_batches
 from toolbus_schemas.bus.wire import Fetch, Fetched
 
 WAIT_SECONDS = 0.1
@@ -59,6 +59,10 @@ class Cursor:
         self.unread: deque[tuple[Iterator[KafkaRecord], int]] = deque()
         self.unread_bytes = 0
 
+    @property
+    def unfinished(self) -> set[int] | None:
+        return self.progress.unfinished if self.progress else None
+
     def take(self, limit: int) -> list[KafkaRecord]:
         source, size = self.unread[0]
         records = list(islice(source, limit))
@@ -75,23 +79,23 @@ class Cursor:
     def move_to(self, offset: int) -> None:
         self.position = self.progress.wanted(offset) if self.progress else offset
 
-    def restart_at(self, earliest: int) -> None:
-        """Go on from the log's start, because the position is not in the log."""
-        if earliest <= self.position:
-            # The log is shorter than it was, so its offsets now mean other records.
-            self.unread.clear()
-            self.unread_bytes = 0
-            self.progress = self.progress and Progress(Checkpoint(earliest))
-        elif self.progress:
-            self.progress.skip([(self.position, earliest)])
+    def start_over(self, earliest: int) -> None:
+        """The log is shorter than it was, so its offsets now mean other records."""
+        self.unread.clear()
+        self.unread_bytes = 0
+        self.progress = self.progress and Progress(Checkpoint(earliest))
         self.move_to(earliest)
+
+    def skip_to(self, offset: int) -> None:
+        if self.progress and self.position < offset:
+            self.progress.skip([(self.position, offset)])
+        self.move_to(offset)
 
 
 class Reader:
-    def __init__(self, cluster: Cluster, topic: str) -> None:
+    def __init__(self, cluster: Cluster, topic: str, holes: bool = False) -> None:
         self.cursors: dict[int, Cursor] = {}
-        # Partitions and offsets that left the log before they were read.
-        self.expired: deque[tuple[int, range]] = deque(maxlen=1024)
+        self._holes = holes
         self._cluster = cluster
         self._topic = topic
         self._loop = asyncio.get_running_loop()
@@ -241,15 +245,18 @@ class Reader:
             self._lose_leader([cursor])
         if not batches:
             return
-        if not cursor.unread:
-            self._turns.append(cursor)
-        unfinished = cursor.progress.unfinished if cursor.progress else None
         wanted = range(cursor.position, cursor.stop)
-        cursor.unread.append((decode(batches, self._topic, cursor.partition, wanted, unfinished), len(data)))
-        cursor.unread_bytes += len(data)
-        cursor.move_to(batches[-1].next_offset)
+        records = decode(batches, self._topic, cursor.partition, wanted, cursor.unfinished)
+        self._queue(cursor, records, len(data), batches[-1].next_offset)
         # A broker fills its answer in the order asked, so who was served goes last.
         self.cursors[cursor.partition] = self.cursors.pop(cursor.partition)
+
+    def _queue(self, cursor: Cursor, records: Iterator[KafkaRecord], size: int, next_offset: int) -> None:
+        if not cursor.unread:
+            self._turns.append(cursor)
+        cursor.unread.append((records, size))
+        cursor.unread_bytes += size
+        cursor.move_to(next_offset)
         self._wake_waiters()
 
     async def _restart(self, cursor: Cursor, leader: Address) -> None:
@@ -260,10 +267,15 @@ class Reader:
                 f"Partition {number} of {self._topic} no longer has offset {cursor.position}, "
                 f"so it is read from {earliest}. Records may have outlived the topic's retention."
             )
-        if 0 < cursor.position < earliest:
-            self.expired.append((number, range(cursor.position, earliest)))
-        cursor.restart_at(earliest)
-        self._turns = deque(other for other in self._turns if other.unread)
+        if earliest <= cursor.position:
+            cursor.start_over(earliest)
+            self._turns = deque(other for other in self._turns if other.unread)
+            return
+        if self._holes and cursor.position and self.cursors.get(number) is cursor:
+            first, last = cursor.position, earliest - 1
+            hole = Hole(self._topic, number, first, None, None, (), 0, cursor.unfinished, last)
+            self._queue(cursor, iter([hole]), 0, first + 1)
+        cursor.skip_to(earliest)
 
 
 async def check_readable(cluster: Cluster, topic: str) -> dict[int, Address | None]:

@@ -26,6 +26,13 @@ class KafkaRecord:
     unfinished: set[int] | None = field(repr=False)
 
 
+@dataclass(slots=True, eq=False)
+class Hole(KafkaRecord):
+    """Stands for the records that retention took unread. It has the first one's offset, and no value."""
+
+    last: int
+
+
 def whole_batches(data: bytes) -> tuple[list[Any], bool]:
     """The batches up to one that is cut off or damaged, and whether one was damaged."""
     found: list[Any] = []
