@@ -72,7 +72,6 @@ def results_topic(name: str) -> Topic:
 def plan(fleet: str, services: Iterable[str] = (), partitions: int = CALL_PARTITIONS) -> list[Topic]:
     """Every topic of the fleet. `partitions` is that of the calls topic."""
     return [
-        # A call that waits out a long outage of the fleet must still be there to be audited.
         # No call runs after a day, but one that waits through a longer outage must still be audited.
         Topic(calls(fleet), partitions, 3 * _DAY),
         Topic(audit(fleet), AUDIT_PARTITIONS, 30 * _DAY),

@@ -1,7 +1,9 @@
 """verify, search, tail and dead, on real Kafka."""
 
 import asyncio
+import errno
 import json
+import os
 import sys
 import time
 from contextlib import closing
@@ -59,6 +61,20 @@ async def test_verify_passes_over_no_file_in_silence(topic):
     assert (await verify(out))[0] == 1
     (out / "old.jsonl.gz").touch()
     assert "Unpack it" in (await verify(out))[1]
+
+
+async def test_verify_refuses_a_folder_that_it_cannot_read(topic, monkeypatch):
+    closed, scandir = topic.folder / "out/closed", os.scandir
+    closed.mkdir(parents=True)
+
+    def refusing(path):  # a mode would not stop root
+        if path == str(closed):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    ran = await invoke(topic, audit.app, "verify", str(closed.parent))
+    assert (ran.exit_code, ran.output) == (2, f"toolbus: Cannot read {closed}: Permission denied.\n")
 
 
 async def test_search(topic):

@@ -13,7 +13,7 @@ from aiokafka import TopicPartition
 from aiokafka.admin import RecordsToDelete
 
 from tests.audit.logs import Log, altered, event
-from tests.audit.receivers import Bulk, Hec
+from tests.audit.receivers import POISON, Bulk, Hec
 from tests.fleet import until
 from toolbus.local.process import Child
 from toolbus_consumers import forwarder, links
@@ -91,6 +91,13 @@ async def test_a_good_copy_of_a_damaged_batch_is_shipped(topic, hec):
     await topic.write([altered(values[0], 1, user="x"), values[1], values[1], values[0]])
     await topic.forward("splunk", **hec.settings)
     assert sorted(numbers(hec)) == [0, 0, 1, 2, 3]
+
+
+async def test_a_parked_event_counts_as_an_alert_and_not_as_shipped(topic, hec):
+    await topic.write([topic.log.sign(Chain(topic.log.fleet), [event(), event(tool=POISON), event()])])
+    async with topic.forwarding("splunk", **hec.settings) as running:
+        await topic.caught_up("splunk")
+    assert (running.health.shipped, running.health.alerts) == (2, 1)
 
 
 async def test_retention_raises_no_alarm(topic, hec):

@@ -140,6 +140,15 @@ async def test_splunk_gets_again_what_it_never_acknowledged(tmp_path):
         assert server.calls()
 
 
+async def test_an_odd_acknowledgment_is_neither_a_crash_nor_an_acceptance(monkeypatch):
+    with Hec(acks=True) as server:
+        monkeypatch.setattr(server, "serve", lambda *_: (200, {"code": 0, "ackId": 0, "acks": None}))
+        sink = to(server, ack_seconds=0.1)
+        with pytest.raises(Busy, match="not acknowledged"):
+            await sink.send(items(sink, [event()]))
+        await sink.close()
+
+
 async def test_an_acknowledgment_for_other_events_is_not_believed():
     with Hec(acks=True) as server:
         server.indexing = False

@@ -53,10 +53,10 @@ class Topic(Fleet):
 
     @asynccontextmanager
     async def forwarding(self, sink, **settings):
-        stop = asyncio.Event()
+        stop, forwarder = asyncio.Event(), self.forwarder(sink, **settings)
         async with asyncio.timeout(2 * PATIENCE), asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.forwarder(sink, **settings).run(stop))
-            yield
+            tasks.create_task(forwarder.run(stop))
+            yield forwarder
             stop.set()
 
     async def forward(self, sink, **settings):

@@ -27,6 +27,12 @@ async def search(ctx, args: Loose):
     return []
 
 
+@tools.tool(effect="read", roles=["hourly"], rate=Rate(1, per=3600))
+async def once_an_hour(ctx, args: Note):
+    """Read something dear."""
+    return 1
+
+
 @tools.tool(effect="write", roles=[])
 async def book(ctx, args: Note):
     """Book something."""

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -40,6 +41,12 @@ async def test_an_error_exits_with_1_and_says_why(shop):
         assert said in ran.err
     ran = await shop("call", "book", '{"text": "break"}', "--json")
     assert (ran.code, ran.json["code"], ran.json["effect"]) == (1, "OUTCOME_UNKNOWN", "unknown")
+
+
+async def test_a_rate_limit_says_when_to_try_again(shop):
+    for _ in range(2):
+        ran = await shop("call", "once_an_hour", "--role", "hourly")
+    assert ran.code == 1 and re.search(r"RATE_LIMITED.*Try again in 3\d{3} s", ran.err, re.DOTALL)
 
 
 async def test_an_idempotency_key_holds_from_one_command_to_the_next(shop):

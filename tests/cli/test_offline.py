@@ -1,6 +1,8 @@
 """Help, usage errors, and the commands that connect to nothing."""
 
+import errno
 import io
+import os
 import subprocess
 import sys
 from importlib import import_module
@@ -92,17 +94,31 @@ async def test_a_toolbox_that_cannot_be_loaded_is_one_line(shell, tmp_path):
         assert (ran.code, ran.err.count("\n"), cause in ran.err) == (2, 1, True), ran
 
 
-async def test_a_rotation_keeps_a_key_files_mode_and_link(shell, tmp_path):
+async def test_a_rotation_keeps_a_key_files_owner_mode_and_link(shell, tmp_path):
     await shell("keys", "new")
     link, target = tmp_path / "keys/executor.json", tmp_path / "mounted.json"
     link.rename(target)
     link.symlink_to(target)
     target.chmod(0o640)
+    owner = (65532, 65532) if os.getuid() == 0 else (os.getuid(), os.getgid())
+    os.chown(target, *owner)
     before = target.read_text()
 
     assert (await shell("keys", "rotate", "signing")).code == 0
     assert (link.is_symlink(), target.stat().st_mode & 0o777) == (True, 0o640)
+    assert (target.stat().st_uid, target.stat().st_gid) == owner
     assert target.read_text() != before
+
+
+async def test_a_full_disk_is_one_line_and_no_traceback(shell, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    await shell("keys", "new")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.stdout, "write", full)
+        ran = await shell("keys", "list", "--json")
+    assert (ran.code, ran.err) == (1, "toolbus: Cannot write the output: No space left on device.\n")
 
 
 async def test_keys_are_private_never_overwritten_and_rotate_in_order(shell, tmp_path):
