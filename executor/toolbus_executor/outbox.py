@@ -16,6 +16,7 @@ from .calls import Call
 log = logging.getLogger("toolbus")
 
 _BATCH_BYTES = 400_000
+_AWAITED_SECONDS = 60  # after its deadline no client waits for a result, even with a slow clock
 
 # An encoded audit event, the record that it finishes, and the delivery of what was sent in answer.
 _Entry = tuple[bytes, Record | None, asyncio.Future[bool] | None]
@@ -85,10 +86,14 @@ class Outbox:
 
     def _flush(self) -> None:
         answers, entries, self._answers, self._entries = self._answers, self._entries, [], []
+        now = self._clock()
         for call, outcome, headers, event in answers:
             caller, call_id = call.caller, call.id.encode()
             sealed = encode_result(call.envelope, caller.key, call_id, outcome)
-            delivery = self._publisher.send(caller.topic, call.reply_partition, call_id, sealed, headers)
+            expires = max(call.deadline / 1000, now) + _AWAITED_SECONDS
+            delivery = self._publisher.send(
+                caller.topic, call.reply_partition, call_id, sealed, headers, expires
+            )
             entries.append((event, call.record, delivery))
             call.record = None
         self._audit(entries)
@@ -110,23 +115,28 @@ class Outbox:
         )
 
     async def _confirm(self, entries: list[_Entry], audited: asyncio.Future[bool]) -> None:
-        if not await _delivered(audited):
+        if not await asyncio.shield(audited):
             self.failure = BusError(
                 f"Kafka refuses audit events: check {topics.audit(self._fleet)} and its ACLs."
             )
             return
+        # One partition that is slow to acknowledge must not hold back the records answered on others.
+        while entries := self._settle(entries):
+            deliveries = {delivery for _, _, delivery in entries if delivery}
+            await asyncio.wait(deliveries, return_when=asyncio.FIRST_COMPLETED)
+
+    def _settle(self, entries: list[_Entry]) -> list[_Entry]:
+        """Finish what was delivered, and audit what never will be. Gives the rest."""
         deliveries = {delivery for _, _, delivery in entries if delivery}
-        failed = {delivery for delivery in deliveries if not await _delivered(delivery)}
-        self._finish([record for _, record, delivery in entries if record and delivery not in failed])
-        if failed:
-            lost: list[_Entry] = [
-                (undelivered_event(event), record, None)
-                for event, record, delivery in entries
-                if delivery in failed
-            ]
-            log.warning("%d answers cannot be delivered: their topic is missing or forbidden.", len(lost))
-            self._audit(lost)
-
-
-async def _delivered(delivery: asyncio.Future[bool]) -> bool:
-    return delivery.result() if delivery.done() else await asyncio.shield(delivery)
+        undone = {delivery for delivery in deliveries if not (delivery.done() and delivery.result())}
+        self._finish([record for _, record, delivery in entries if record and delivery not in undone])
+        if not undone:
+            return []
+        failed = {delivery for delivery in undone if delivery.done()}
+        if lost := [(undelivered_event(event), record) for event, record, sent in entries if sent in failed]:
+            log.warning(
+                "%d answers cannot be delivered: their topic is missing, forbidden or down.", len(lost)
+            )
+            self._audit([(event, record, None) for event, record in lost])
+        undone -= failed
+        return [entry for entry in entries if entry[2] in undone]

@@ -13,6 +13,7 @@ from toolbus import Rate
 from toolbus.local.servers import Kafka
 from toolbus_schemas import topics
 from toolbus_schemas.bus.admin import describe_group
+from toolbus_schemas.ids import times_of
 
 
 @pytest.fixture
@@ -183,3 +184,29 @@ async def test_no_write_starts_while_kafka_is_down(redis_server, fleet_name, tmp
             await until(lambda: committed_everything(fleet))
             assert len(shop.ran) == 2
         kafka.kill()
+
+
+async def test_a_results_partition_that_is_down_holds_back_no_other_and_is_given_up(fleet, monkeypatch):
+    shop = Shop()
+    worker = await fleet.worker(shop.add("look", "read", shop.held).tools)
+    runs = [(await fleet.client(name)).run(fleet.session(service=name)) for name in ("sick", "well")]
+    sick, well = [await run.call("look", timeout=600, wait=0) for run in runs]
+    await shop.started(2)
+    publisher, unacknowledged, expiries = worker.pipeline.publisher, asyncio.Future(), []
+    send = publisher.send
+
+    def leaderless(topic, *record):
+        if not topic.endswith(".sick"):
+            return send(topic, *record)
+        expiries.append(record[-1])
+        return unacknowledged
+
+    monkeypatch.setattr(publisher, "send", leaderless)
+    shop.go.set()  # both are answered in one flush
+
+    await until(lambda: expiries and worker.status().lag == 1)
+    assert expiries == [times_of(sick.call_id)[1] / 1000 + 60]
+    unacknowledged.set_result(False)
+    await until(lambda: committed_everything(fleet))
+    assert [event["call_id"] for event in await fleet.audit(decision="undelivered")] == [sick.call_id]
+    assert (await runs[1].result(well.call_id)).ok
