@@ -98,12 +98,11 @@ class Pipeline:
 
     async def _serve(self, call: Call) -> None:
         try:
+            self._seat(call)
             if call.name == Builtin.RESUME and call.hash and await self._resume(call):
                 return
-            if not call.refusal:
-                call.seat = self.seats.take(call.caller.tenant, call.caller.kind, call.tool, call.weight)
-                if call.seat is None or call.seat.queued:
-                    await self._await_turn(call)
+            if not call.refusal and (call.seat is None or call.seat.queued):
+                await self._await_turn(call)
             if call.tool.authorize and not call.refusal:
                 call.refusal = await self.policy.authorize(call)
             await self._see_through(call)
@@ -126,6 +125,12 @@ class Pipeline:
             if call.seat:
                 call.seat.release()
 
+    def _seat(self, call: Call) -> None:
+        """A refused call needs one too, since it may have to wait for the write that it repeats."""
+        if call.seat:
+            call.seat.release()
+        call.seat = self.seats.take(call.caller.tenant, call.caller.kind, call.tool, call.weight)
+
     async def _see_through(self, call: Call) -> None:
         """Do as the ledger says, until the call has an answer."""
         if self.waits.leaving:
@@ -141,12 +146,7 @@ class Pipeline:
             elif verdict.kind == "stored":
                 return
             elif verdict.kind == "wait":
-                verdict = await self.waits.until_changed(
-                    verdict.detail,
-                    verdict.detail == call.record_id,
-                    lambda: self._claim(call),
-                    self._left(call),
-                )
+                verdict = await self._wait(call, verdict.detail)
             elif verdict.seen:
                 await self._answer_from_record(call, verdict.seen)
                 return
@@ -174,6 +174,12 @@ class Pipeline:
             if call.seat:
                 call.seat.stand_aside()
         return verdict
+
+    async def _wait(self, call: Call, on: str) -> Verdict:
+        if call.seat is None and on != call.record_id:
+            # Repeats of a running write could fill the executor. This one has joined it, and can ask later.
+            return Verdict("seen", seen=await self.ledger.look(call, call.record_id))
+        return await self.waits.until_changed(call.record_id, on, lambda: self._claim(call), self._left(call))
 
     async def _await_turn(self, call: Call) -> None:
         if call.seat is None or not await self.seats.turn(call.seat, self._left(call)):
@@ -242,6 +248,7 @@ class Pipeline:
         if request := seen.request:
             call.resumed_in = call.run_id
             self.gate.recall(call, request["tool"], request, request["arguments"], self.clock())
+            self._seat(call)
             return False
         if seen.state in ("absent", "running"):
             outcome = outcome_for("nothing_to_resume")

@@ -29,7 +29,9 @@ class Recall:
 
     async def outcome(self, call: Call, seen: Seen) -> Outcome:
         """`call` has the same tool and arguments as the record."""
-        if seen.state == "unknown" and not seen.revoked and not barred(call.caller, call.tool):
+        # A hook takes time, so repeats beyond their tenant's share run none.
+        crowded = call.seat is None and seen.id != call.record_id
+        if seen.state == "unknown" and not (crowded or seen.revoked or barred(call.caller, call.tool)):
             seen = await self._reconcile(call, seen)
         outcome = seen.outcome()
         if outcome.code != Code.OK and outcome.reason != "tool_error":
@@ -42,6 +44,8 @@ class Recall:
             call.refusal.code in _NOT_PERMITTED or (call.tool.authorize and not call.hash)
         ):
             refusal = call.refusal
+        elif crowded and call.tool.authorize:
+            refusal = outcome_for("busy")
         else:
             refusal = await self.policy.authorize(call)
         if refusal is None:

@@ -37,12 +37,13 @@ class Runner:
 class Execution:
     """It runs in the call's own task, and returns only when the handler really has."""
 
-    __slots__ = ("_context", "_runner", "_stopped", "_task", "_timer", "call", "cancelled")
+    __slots__ = ("_context", "_pause", "_runner", "_stopped", "_task", "_timer", "call", "cancelled")
 
     def __init__(self, runner: Runner, call: Call, task: asyncio.Task[None]) -> None:
         self._runner, self.call, self._task = runner, call, task
         self._context: Context | None = None
         self._timer: asyncio.TimerHandle | None = None  # for the timeout, and then for being overdue
+        self._pause: asyncio.Future[None] | None = None  # before the second attempt
         self._stopped = ""
         self.cancelled = False
 
@@ -54,15 +55,19 @@ class Execution:
         outcome = await attempt(left)
         if outcome.code != Code.OK and self._may_retry(outcome):
             doubt = outcome if self.call.tool.write else None
-            await asyncio.sleep(min(outcome.retry_after / 1000, self.call.tool.timeout))
-            if not self.cancelled:
-                self.call.reread()
-                outcome = await attempt(self._time_left())
+            self._pause = self._task.get_loop().create_future()
+            await asyncio.wait([self._pause], timeout=min(outcome.retry_after / 1000, self.call.tool.timeout))
+            if self.cancelled:
+                return doubt or outcome_for("stopped")
+            self.call.reread()
+            outcome = await attempt(self._time_left())
         # A later error says nothing about the earlier attempt.
         return doubt if doubt and outcome.effect != "applied" else outcome
 
     def cancel(self) -> None:
         self.cancelled = True
+        if self._pause:
+            self._pause.cancel()
         self._stop("stopped")
 
     def watch(self) -> None:

@@ -1,9 +1,9 @@
 """Calls that wait for a lock or for another call. One asks the ledger at a time, and the rest line up."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
-from itertools import product
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from .ledger import Verdict
 
@@ -14,80 +14,76 @@ class Leaving(Exception):
     """This executor has left its group, so whoever has the partition now will answer the call."""
 
 
-class _Line:
-    def __init__(self) -> None:
-        self.front = asyncio.Lock()
-        self.woken = asyncio.Event()
-        self.length = 0
-
-
 class Waits:
     def __init__(self) -> None:
         self.leaving = False
-        self._lines: dict[tuple[str, bool], _Line] = {}
-        self._sleepers: dict[str, set[asyncio.Event]] = {}
+        self._lines: dict[tuple[str, bool], OrderedDict[asyncio.Event, None]] = {}
+        self._listeners: dict[str, set[asyncio.Event]] = {}  # by the id of a record or a lock
 
     def anyone(self) -> bool:
-        return bool(self._lines or self._sleepers)
+        return bool(self._listeners)
 
     async def until_changed(
-        self, on: str, own: bool, ask: Callable[[], Awaitable[Verdict]], seconds: float
+        self, own: str, on: str, ask: Callable[[], Awaitable[Verdict]], seconds: float
     ) -> Verdict:
-        """Ask until the verdict is no longer to wait for `on`. After `seconds` in line, ask out of turn.
+        """Ask until the verdict is no longer to wait for `on`. `own` is the record of the call that waits.
 
-        Only a call that waits for its `own` record can take over a lapsed lease, which is what the others
-        wait for. So it never stands behind them.
+        It asks out of turn after `seconds`, or when its own record changes. Only a call that waits for that
+        record can take over a lapsed lease, which is what the others wait for, so it has a line of its own.
         """
-        async with self._in_line((on, own), seconds) as line:
-            pause = _FIRST_PAUSE
-            while True:
-                if self.leaving:
-                    raise Leaving
-                await _pause(line.woken, pause)
-                line.woken.clear()
-                verdict = await ask()
-                if verdict.kind != "wait" or verdict.detail != on:
-                    return verdict
-                pause = min(2 * pause, _LONGEST_PAUSE)
+        woken, pause = asyncio.Event(), _FIRST_PAUSE
+        with self._in_line((on, on == own), woken) as in_front:
+            if not in_front:
+                with self._listening(woken, own):
+                    await _pause(woken, seconds)
+            with self._listening(woken, own, on):
+                while not self.leaving:
+                    await _pause(woken, pause)
+                    verdict = await ask()
+                    if verdict.kind != "wait" or verdict.detail != on:
+                        return verdict
+                    pause = min(2 * pause, _LONGEST_PAUSE)
+        raise Leaving
 
     async def sleep(self, on: str, seconds: float) -> None:
         """For so long, or until this executor changes that call."""
-        sleepers, woken = self._sleepers.setdefault(on, set()), asyncio.Event()
-        sleepers.add(woken)
-        try:
+        with self._listening(woken := asyncio.Event(), on):
             await _pause(woken, seconds)
-        finally:
-            sleepers.remove(woken)
-            if not sleepers:
-                del self._sleepers[on]
 
     def wake(self, *names: str) -> None:
         for name in names:
-            for woken in self._sleepers.get(name, ()):
+            for woken in self._listeners.get(name, ()):
                 woken.set()
-        for key in product(names, (False, True)):
-            if line := self._lines.get(key):
-                line.woken.set()
 
-    @asynccontextmanager
-    async def _in_line(self, on: tuple[str, bool], seconds: float) -> AsyncIterator[_Line]:
-        line = self._lines.setdefault(on, _Line())
-        line.length += 1
-        in_front = False
+    @contextmanager
+    def _listening(self, woken: asyncio.Event, *names: str) -> Iterator[None]:
+        for name in names:
+            self._listeners.setdefault(name, set()).add(woken)
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(max(seconds, 0)):
-                    in_front = await line.front.acquire()
-            yield line
+            yield
         finally:
-            if in_front:
-                line.front.release()
-            line.length -= 1
-            if not line.length:
-                del self._lines[on]
+            for name in set(names):
+                self._listeners[name].remove(woken)
+                if not self._listeners[name]:
+                    del self._listeners[name]
+
+    @contextmanager
+    def _in_line(self, key: tuple[str, bool], woken: asyncio.Event) -> Iterator[bool]:
+        """Gives whether it is in front. If not, it is woken when it is."""
+        line = self._lines.setdefault(key, OrderedDict())
+        line[woken] = None
+        try:
+            yield len(line) == 1
+        finally:
+            del line[woken]
+            if line:
+                next(iter(line)).set()
+            else:
+                del self._lines[key]
 
 
 async def _pause(woken: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await woken.wait()
+    woken.clear()

@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from tests.executor.shop import Shop, forever, redeliver, response
-from toolbus import Rate
+from tests.executor.shop import Shop, events_of, forever, redeliver, response
+from tests.fleet import until
+from toolbus import Rate, ToolError
 
 
 def operator(h, tenant="*"):
@@ -206,3 +207,64 @@ async def test_a_model_that_loops_on_a_disabled_tool_spends_its_budget(harness):
     await operator(h).disable("writes")
 
     assert await codes(h.run(max_calls=2), "pay", 3) == ["TOOL_DISABLED"] * 2 + ["BUDGET_EXCEEDED"]
+
+
+@pytest.mark.parametrize("roles", [["payer"], []], ids=["allowed", "refused"])
+async def test_repeats_of_a_running_write_leave_room_for_others(harness, roles):
+    shop = Shop()
+    shop.add("pay", "write", shop.held, roles=["payer"]).add("look", "read")
+    h = await harness(shop.tools, max_calls=16, tenant_calls=4, tool_calls=8)
+    await h.run(roles=["payer"]).call("pay", idempotency_key="k", wait=0)
+    await shop.started()
+    run = h.run(roles=roles)
+    repeats = [asyncio.create_task(run.call("pay", idempotency_key="k")) for _ in range(30)]
+
+    turned_away = await asyncio.gather(*repeats[3:])
+
+    assert {(result.reason, result.effect) for result in turned_away} == {("still_running", "unknown")}
+    assert (await h.run(tenant="quiet").call("look")).ok
+    shop.go.set()
+    assert {result.effect for result in await asyncio.gather(*repeats[:3])} == {"applied"}
+    assert (await run.result(turned_away[0].call_id)).effect == "applied"
+    assert shop.ran == [("pay", 0), ("look", 0)]
+
+
+async def test_a_repeat_beyond_its_tenants_share_runs_no_hook(harness):
+    asked = []
+
+    async def authorize(ctx, args):
+        asked.append(args.n)
+        return True
+
+    shop = Shop().add("pay", "write", "paid", authorize=authorize).add("slow", "read", forever)
+    run = (await harness(shop.tools, tenant_calls=1)).run()
+    await run.call("pay", idempotency_key="k")
+    await run.call("slow", wait=0)
+    await shop.started(2)
+
+    again = await run.call("pay", idempotency_key="k")
+
+    assert (again.code, again.effect, again.value, asked) == ("OK", "applied", None, [0])
+
+
+async def test_a_call_in_line_for_a_lock_hears_at_once_that_it_is_cancelled(harness):
+    shop = Shop()
+    h = await harness(shop.add("pay", "write", shop.held, resource="x", timeout=600).tools)
+    run = h.run()
+    *_, last = [await run.call("pay", {"n": n}, wait=0) for n in range(3)]
+    await shop.started()
+
+    await run.cancel(last.call_id)
+
+    assert (await until(lambda: events_of(h, last)))[0]["code"] == "CANCELLED"
+    shop.go.set()
+    await shop.started(2)
+
+
+async def test_cancelling_ends_the_pause_before_a_second_attempt(harness):
+    shop = Shop().add("look", "read", ToolError("RETRYABLE", "Later.", retry_after=500), timeout=600)
+    run = (await harness(shop.tools)).run()
+    pending = await run.call("look", wait=0)
+    await shop.started()
+
+    assert ((await run.cancel(pending.call_id)).code, len(shop.ran)) == ("CANCELLED", 1)

@@ -89,11 +89,13 @@ async def resume(pipeline: Pipeline, call: Call, args: About) -> None:
 async def _ask_after(
     pipeline: Pipeline, call: Call, call_id: str, wait: float, cancel: bool = False, decision: bool = False
 ) -> dict[str, Any]:
-    call.subject = call_id
+    call.subject, record_id = call_id, call.caller.record_id(call_id)
     ends, pause = time.monotonic() + min(wait, call.deadline / 1000 - pipeline.clock() - 1), 0.005
     while True:
         verdict = await pipeline.ledger.ask_after(call, call_id, cancel)
         seen = verdict.seen
+        if cancel and seen and seen.state != "running":
+            pipeline.waits.wake(record_id)  # it may be in line for a lock
         if verdict.kind == "forgotten":
             return outcome_for("forgotten").as_value()
         out_of_time = time.monotonic() >= ends or pipeline.waits.leaving
@@ -106,5 +108,5 @@ async def _ask_after(
                     execution.cancel()
         if out_of_time:
             return outcome_for("pending").as_value()
-        await pipeline.waits.sleep(seen.id if seen else call.caller.record_id(call_id), pause)
+        await pipeline.waits.sleep(seen.id if seen else record_id, pause)
         pause = min(2 * pause, 0.25)
