@@ -92,8 +92,8 @@ class Fleet:
     def session(self, tenant="acme", user="u1", roles=(), service="agent", **more):
         return self.issuer.issue(tenant=tenant, user=user, roles=roles, service=service, **more)
 
-    async def client(self, service="agent"):
-        client = Client(service, fleet=self.name, kafka=self.env["TOOLBUS_KAFKA"], create_topics=True)
+    async def client(self, service="agent", **more):
+        client = Client(service, fleet=self.name, kafka=self.env["TOOLBUS_KAFKA"], create_topics=True, **more)
         return await self._stack.enter_async_context(client)
 
     async def worker(self, toolbox, serving=True, **more):

@@ -131,6 +131,7 @@ class Call:
     key: str
     host_key: bool
     keep: bool
+    as_read: bool
     tool: Tool
     written: bytes = b""  # the arguments, until the gate has read them
     envelope: bytes = b""

@@ -78,7 +78,7 @@ class Gate:
         envelope, call_id = clear["envelope"], clear["call_id"]
         digest = sha256(envelope).digest()
         caller = (self._callers.get(digest) or self._open(envelope, digest, now))[0]
-        (host_key, keep, key, step), arguments = events.open_call(raw, clear, caller.key)
+        (host_key, keep, as_read, key, step), arguments = events.open_call(raw, clear, caller.key)
         sent_at, deadline = times_of(call_id)  # sealed, like every clear field
         return Call(
             caller,
@@ -92,6 +92,7 @@ class Gate:
             key,
             host_key,
             keep,
+            as_read,
             NO_TOOL,
             arguments,
             envelope,
@@ -124,6 +125,7 @@ class Gate:
         """Make `call` stand for an earlier one of its session, under today's checks."""
         call.name, call.original = name, request
         call.canonical, call.args, call.hash, call.authorized = b"", None, "", False
+        call.as_read = False
         call.key, call.host_key = (request["key"], request["host_key"]) if request else (call.id, False)
         if request:
             call.run_id, call.step = request["run"], request["step"]
@@ -144,6 +146,8 @@ class Gate:
         hasher = self._hasher.copy()
         hasher.update(b"%b %b" % (tool.name.encode(), call.canonical))
         call.hash = hasher.hexdigest()
+        if tool.write and call.as_read:
+            return outcome_for("tool_changed")  # a client that heard nothing would say that nothing happened
         if tool.write and not call.key:
             return outcome_for("key_required")
         return outcome_for("tool_unavailable") if tool.unavailable else None

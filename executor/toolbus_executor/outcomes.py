@@ -16,6 +16,7 @@ REASONS: dict[str, tuple[Code, _Decision, str]] = {
     "missing_role": (Code.FORBIDDEN, "deny", "The user lacks a role that this needs."),
     "invalid_args": (Code.INVALID_ARGS, "deny", ""),
     "key_required": (Code.IDEMPOTENCY_KEY_REQUIRED, "deny", "A write needs an idempotency key."),
+    "tool_changed": (Code.RETRYABLE, "deny", "The call was sent as a read, but the tool now makes changes."),
     "clock_skew": (Code.PRECONDITION_FAILED, "deny", "The calling service's clock is ahead of the fleet's."),
     "deadline": (Code.TIMEOUT, "deny", "The deadline passed before it could start."),
     "tool_unavailable": (Code.TOOL_DISABLED, "deny", "This tool is disabled."),

@@ -11,7 +11,7 @@ from .ids import CALL_ID, CALL_ID_CHARS, MAX_ID_CHARS
 from .sealing import seal, unseal
 
 CALL = Format("call", steady=4)
-CALL_BODY = Format("call_body", steady=4)
+CALL_BODY = Format("call_body", steady=5)
 RESULT = Format("result")
 OUTCOME = Format("outcome", steady=10)
 HINT = Format("hint")
@@ -45,8 +45,8 @@ class Call(TypedDict):
     sealed: bytes
 
 
-# A call body without its arguments: host_key, keep, idempotency_key and step.
-Placement = tuple[bool, bool, str, str]
+# A call body without its arguments: host_key, keep, as_read, idempotency_key and step.
+Placement = tuple[bool, bool, bool, str, str]
 
 
 class DeadLetter(TypedDict):
@@ -124,7 +124,7 @@ def decode_call(raw: bytes) -> Call:
 def open_call(raw: bytes, call: Call, key: bytes) -> tuple[Placement, bytes]:
     """Its placement, and its arguments."""
     placement, arguments = CALL_BODY.split(unseal(raw, call["sealed"], key[:32]))
-    if len(placement[2]) > MAX_ID_CHARS or len(placement[3]) > MAX_ID_CHARS:
+    if len(placement[3]) > MAX_ID_CHARS or len(placement[4]) > MAX_ID_CHARS:
         raise Rejected("malformed")
     return placement, arguments
 

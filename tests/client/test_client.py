@@ -9,7 +9,11 @@ import sys
 import pytest
 
 from tests.executor.shop import Shop, response
-from toolbus import Client, Refused, Session, SettingsError, Toolbox
+from tests.fleet import until
+from toolbus import Client, Refused, Result, Session, SettingsError, Toolbox
+from toolbus.providers import portable_name
+from toolbus.testing.clock import Clock
+from toolbus_schemas.events import Outcome
 
 
 @pytest.fixture
@@ -231,3 +235,61 @@ async def test_sessions_that_see_the_same_tools_share_one_catalog(harness):
 
     assert [[tool.name for tool in tools] for tools in (first, payer)] == [["look"], ["look", "pay"]]
     assert list(map(id, second)) == list(map(id, first))
+
+
+async def test_an_expired_session_does_not_keep_another_from_learning_its_tools(harness):
+    h = await harness(Shop().add("orders.pay", "write").tools)
+    old = h.run(ttl=1)
+    h.clock.advance(5)
+
+    results = await asyncio.gather(*(run.call(portable_name("orders.pay")) for run in (old, h.run())))
+
+    assert [result.code for result in results] == ["UNAUTHENTICATED", "OK"]
+
+
+async def deployed(fleet, old, new):
+    """A client that has listed the old toolbox, and its clock, once the new one serves."""
+    clock, worker = Clock(), await fleet.worker(old)
+    client = await fleet.client(clock=clock)
+    for roles in ([], ["b"]):
+        await client.run(fleet.session(roles=roles)).catalog()
+    await worker.drained()
+    await fleet.worker(new)
+    return client, clock
+
+
+async def test_a_read_that_has_become_a_write_runs_only_once_the_client_knows(fleet):
+    shop = Shop().add("x", "write")
+    client, _ = await deployed(fleet, Shop().add("x", "read").tools, shop.tools)
+    run = client.run(fleet.session())
+
+    refused = await run.call("x", step="1")
+    assert (refused.code, refused.reason, refused.effect, shop.ran) == (
+        "RETRYABLE",
+        "tool_changed",
+        "none",
+        [],
+    )
+    assert (await run.call("x", step="2")).effect == "applied"
+
+
+async def test_a_busy_role_does_not_keep_the_tools_of_another_stale(fleet):
+    old, new = (Shop().add("a", "read").add("b", "read", roles=["b"], timeout=t).tools for t in (1, 900))
+    client, clock = await deployed(fleet, old, new)
+    clock.advance(31)
+
+    assert (await client.run(fleet.session()).call("a")).ok
+    assert (await client.run(fleet.session(roles=["b"])).call("b")).ok
+
+    await until(lambda: client._catalogs.known["b"].timeout == 900)
+
+
+async def test_an_untrusted_envelope_is_kept_until_the_fleet_has_seen_it(h, monkeypatch):
+    async def unanswered(*_, **__):
+        return Result("", Outcome("TIMEOUT"))
+
+    run = h.client.run(h.session(session_id="s", untrusted=True), refresh=lambda: h.session(session_id="s"))
+    h.clock.advance(run.session.expires_at - h.clock() - 50)
+    monkeypatch.setattr("toolbus.client.run.ask", unanswered)
+
+    assert (await run.call("pay")).code == "APPROVAL_REQUIRED"

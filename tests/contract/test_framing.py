@@ -29,7 +29,9 @@ def test_an_outcome_of_any_size(size):
 
 
 def test_bodies_that_alternate_keep_their_own_fields():
-    bodies = [((n % 2 == 0, n % 3 == 0, "k" * (n % 5), "s" * (n % 7)), b"x" * n) for n in range(40)]
+    bodies = [
+        ((n % 2 == 0, n % 3 == 0, n % 4 == 0, "k" * (n % 5), "s" * (n % 7)), b"x" * n) for n in range(40)
+    ]
     for body in bodies + bodies[::-1]:
         raw = events.encode_body(*body)
         assert tuple(events.CALL_BODY.decode(raw).values()) == (*body[0], body[1])

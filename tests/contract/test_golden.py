@@ -29,6 +29,7 @@ BODY = {
     "idempotency_key": "0",
     "host_key": False,
     "keep": False,
+    "as_read": True,
     "arguments": b'{"accountId":"acct_eu_1"}',
 }
 
@@ -61,7 +62,7 @@ def test_call():
         ("account:read",),
     )
     assert (claims.exp, claims.ext, claims.max_calls) == (NOW + 900, {"plan": "gold"}, 50)
-    assert events.open_call(golden("call"), call, key) == ((False, False, "0", "1"), BODY["arguments"])
+    assert events.open_call(golden("call"), call, key) == ((False, False, True, "0", "1"), BODY["arguments"])
 
 
 def test_result(session):

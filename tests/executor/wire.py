@@ -11,7 +11,7 @@ def call_record(
 ):
     now = int(time.time() * 1000)
     call_id = call_id or new_call_id(now, now + 120_000)
-    body = events.encode_body((host_key, False, idempotency_key, step), arguments)
+    body = events.encode_body((host_key, False, False, idempotency_key, step), arguments)
     return call_id, events.encode_call(
         session._envelope, session._key, call_id.encode(), "run", tool, partition, body
     )

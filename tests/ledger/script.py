@@ -142,6 +142,7 @@ class Script:
                 key=write.host_key or "0",
                 host_key=bool(write.host_key),
                 keep=False,
+                as_read=False,
                 tool=TOOLS.tools[write.tool],
                 hash="-".join(write.same),
                 resources=(write.resource,) if write.resource else (),

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -29,6 +30,12 @@ class Catalog:
     digest: str
     tools: list[ToolInfo]
     _exported: dict[str, bytes] = field(default_factory=dict)
+
+    @cached_property
+    def by_name(self) -> dict[str, ToolInfo]:
+        """Also by their names for providers."""
+        own = {tool.name: tool for tool in self.tools}
+        return {providers.portable_name(name): tool for name, tool in own.items()} | own
 
     def definitions(self, format: str) -> list[dict[str, Any]]:
         if format not in self._exported:
@@ -57,7 +64,8 @@ class Catalogs:
         self._newest: Catalog | None = None
         # Every tool seen so far, by its name and by its name for providers.
         self.known: dict[str, ToolInfo] = {}
-        self.stale_at = 0.0
+        self.stale_at: dict[str, float] = {}  # for each tool, since no one session need see them all
+        transport.on_tool_changed = self._take_for_write
 
     async def of(self, session: Session) -> Catalog:
         """Raises `Refused`."""
@@ -74,13 +82,25 @@ class Catalogs:
         """Wait up to `seconds` for the session's tools. A call can be sent without knowing its tool."""
         view = self._view(session)
         loading = self._load(view, session, _RELEARN_SECONDS / 6)
-        patience = view.asked_at + seconds - self._transport.clock()
+        asker = view.asker
+        await self._wait(loading, view.asked_at + seconds)
+        if asker is not session and loading.done() and not loading.cancelled() and loading.exception():
+            await self._wait(self._start(view, session), view.asked_at + seconds)
+
+    def refresh(self, session: Session, tool: str) -> None:
+        """In the background. If this session is not shown the tool, another soon has the chance."""
+        self.stale_at[tool] = self._transport.clock() + _FRESH_SECONDS
+        self._load(self._view(session), session, _RELEARN_SECONDS)
+
+    def _take_for_write(self, name: str) -> None:
+        self.known |= {
+            n: replace(tool, effect="write") for n, tool in self.known.items() if tool.name == name
+        }
+
+    async def _wait(self, loading: asyncio.Task[Catalog], until: float) -> None:
+        patience = until - self._transport.clock()
         if patience > 0 and not loading.done():
             await asyncio.wait([loading], timeout=patience)
-
-    def refresh(self, session: Session) -> None:
-        self.stale_at = self._transport.clock() + _RELEARN_SECONDS
-        self._load(self._view(session), session, _RELEARN_SECONDS)
 
     def _view(self, session: Session) -> _View:
         key = (frozenset(session.roles), session._claims.tools, session.kind)
@@ -90,23 +110,21 @@ class Catalogs:
         return view
 
     def _load(self, view: _View, session: Session, max_age: float) -> asyncio.Task[Catalog]:
-        now = self._transport.clock()
-        loading = view.loading
-        if loading is None or now - view.asked_at > max_age or (loading.done() and view.catalog is None):
-            view.asked_at, view.asker = now, session
-            loading = view.loading = asyncio.create_task(self._fetch(view, session))
-            loading.add_done_callback(
-                lambda task: task.cancelled() or task.exception()
-            )  # seen, if nobody waits
+        loading, age = view.loading, self._transport.clock() - view.asked_at
+        if loading is None or age > max_age or (loading.done() and view.catalog is None):
+            return self._start(view, session)
+        return loading
+
+    def _start(self, view: _View, session: Session) -> asyncio.Task[Catalog]:
+        view.asked_at, view.asker = self._transport.clock(), session
+        loading = view.loading = asyncio.create_task(self._fetch(view, session))
+        loading.add_done_callback(lambda task: task.cancelled() or task.exception())  # seen, if nobody waits
         return loading
 
     async def _fetch(self, view: _View, session: Session) -> Catalog:
-        likely = view.catalog or self._newest
-        view.catalog = catalog = await self._download(session, likely)
-        if catalog is not likely:
-            self._newest = catalog
-            self.known |= {providers.portable_name(tool.name): tool for tool in catalog.tools}
-            self.known |= {tool.name: tool for tool in catalog.tools}
+        view.catalog = self._newest = catalog = await self._download(session, view.catalog or self._newest)
+        self.known |= catalog.by_name
+        self.stale_at |= dict.fromkeys(catalog.by_name, self._transport.clock() + _RELEARN_SECONDS)
         return catalog
 
     async def _download(self, session: Session, likely: Catalog | None) -> Catalog:
@@ -122,5 +140,4 @@ class Catalogs:
             catalog.digest = page["digest"]
             catalog.tools += [ToolInfo(**tool) for tool in page["tools"]]
             if len(catalog.tools) >= page["count"]:
-                self.stale_at = self._transport.clock() + _RELEARN_SECONDS
                 return self._shared.setdefault(catalog.digest, catalog)

@@ -56,7 +56,7 @@ def new_flight(
     arguments: bytes,
     seconds: float,
     reads: bool,
-    placement: Placement = (False, False, "0", ""),
+    placement: Placement = (False, False, False, "0", ""),
 ) -> Flight:
     if not 0 < seconds <= MAX_DEADLINE_SECONDS:
         raise ValueError(f"timeout must be above 0 and at most {MAX_DEADLINE_SECONDS} seconds.")

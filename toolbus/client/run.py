@@ -168,8 +168,8 @@ class Run:
             name = visible(f"?{name}" if name.startswith(BUILTIN_PREFIX) else name, MAX_ID_CHARS)
         else:
             name = tool.name
-            if transport.clock() > self._catalogs.stale_at:
-                self._catalogs.refresh(self.session)
+            if transport.clock() > self._catalogs.stale_at[name]:
+                self._catalogs.refresh(self.session, name)
         reads, raw = tool is not None and tool.effect == "read", encode_arguments(arguments)
         if host_key is not None:
             key = check_id("idempotency_key", host_key)
@@ -184,7 +184,7 @@ class Run:
         if before and timeout is None:
             queued_for = max(flight.deadline for flight in before) / 1000 - transport.clock()
             seconds = min(seconds + max(queued_for, 0), MAX_DEADLINE_SECONDS)
-        placement = (host_key is not None, wait is not None, key, step or "")
+        placement = (host_key is not None, wait is not None, reads, key, step or "")
         flight = new_flight(transport, self.session, self.id, name, raw, seconds, reads, placement)
         if order:
             order.add(flight)
@@ -248,7 +248,9 @@ class Run:
         session = await renewed(self.session, self._refresh)
         if self.session._claims.untrusted and not session._claims.untrusted:
             # The fleet remembers the mark only from an envelope that it has seen.
-            await ask(self._transport, self.session, Builtin.TOOLS, {"start": 10**9})
+            shown = await ask(self._transport, self.session, Builtin.TOOLS, {"start": 10**9})
+            if shown.code == Code.TIMEOUT:
+                return
         self.session = session
 
     async def _await_outcome(self, call_id: str, seconds: float, decision: bool) -> Result:

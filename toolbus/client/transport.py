@@ -61,6 +61,7 @@ class Transport:
         self._hinted: dict[str, float] = {}
         self._owed: set[asyncio.Task[None]] = set()
         self.closed = False
+        self.on_tool_changed: Callable[[str], None] = lambda name: None
         self._tasks = [
             asyncio.create_task(work) for work in (self._receive(), self._sweep(), self._watch_topic())
         ]
@@ -129,6 +130,8 @@ class Transport:
             self._take_hint(flight, HINT.decode(raw)["cause"])
             return
         outcome = open_result(session._envelope, session._key, record.key or b"", raw)
+        if outcome.reason == "tool_changed":
+            self.on_tool_changed(flight.tool)
         if flight.span:
             parent = trace.set_span_in_context(sender_of(record.headers) or flight.span)
             start_messaging_span(
