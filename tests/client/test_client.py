@@ -10,10 +10,14 @@ import pytest
 
 from tests.executor.shop import Shop, response
 from tests.fleet import until
-from toolbus import Client, Refused, Result, Session, SettingsError, Toolbox
+from toolbus import Client, Issuer, Refused, Result, Session, SettingsError, Toolbox
+from toolbus.client import catalogs
+from toolbus.client.catalogs import Catalogs
 from toolbus.providers import portable_name
 from toolbus.testing.clock import Clock
+from toolbus_schemas import keygen
 from toolbus_schemas.events import Outcome
+from toolbus_schemas.keys import Keys
 
 
 @pytest.fixture
@@ -293,3 +297,27 @@ async def test_an_untrusted_envelope_is_kept_until_the_fleet_has_seen_it(h, monk
     monkeypatch.setattr("toolbus.client.run.ask", unanswered)
 
     assert (await run.call("pay")).code == "APPROVAL_REQUIRED"
+
+
+async def test_a_session_that_gets_no_answer_keeps_no_other_from_its_catalog(h):
+    strangers = Keys(keygen.generate("harness")["issuer"], "issuer")
+    issuer = Issuer(keys=strangers, fleet=h.client._settings.fleet)
+    unanswered = asyncio.create_task(
+        h.client.run(issuer.issue(tenant="a", user="u", roles=[], service="harness")).catalog()
+    )
+    await until(lambda: h.audit)
+
+    listed = await asyncio.gather(*(h.run().catalog() for _ in range(20)))
+
+    assert ({len(tools) for tools in listed}, unanswered.done()) == ({2}, False)
+    unanswered.cancel()
+
+
+async def test_sessions_that_ask_at_once_download_a_catalog_once(h, monkeypatch):
+    download, downloads = Catalogs._download, []
+    monkeypatch.setattr(catalogs, "_BORROWED_SECONDS", 0)
+    monkeypatch.setattr(Catalogs, "_download", lambda *given: downloads.append(1) or download(*given))
+
+    listed = await asyncio.gather(*(h.run().catalog() for _ in range(20)))
+
+    assert ({len(tools) for tools in listed}, downloads) == ({2}, [1])

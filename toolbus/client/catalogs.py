@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -22,6 +24,8 @@ from .transport import Transport
 
 _FRESH_SECONDS = 1  # for a listing, so that a switch shows within two
 _RELEARN_SECONDS = 30  # for a call, which needs only a tool's effect and timeout
+_UNKNOWN_SECONDS = 5  # for a call to a tool that is not listed
+_BORROWED_SECONDS = 0.2  # of waiting for another session's request
 _MOST_VIEWS = 256
 
 
@@ -50,9 +54,15 @@ class _View:
     """The catalog as sessions with the same roles and tool list see it."""
 
     catalog: Catalog | None = None
-    asked_at: float = -1e9
-    asker: Session | None = None
+    listed_at: float = -math.inf  # when that was asked for
+    # The latest request for it
     loading: asyncio.Task[Catalog] | None = None
+    asker: Session | None = None
+    asked_at: float = -math.inf
+    downloading: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def under_way(self) -> asyncio.Task[Catalog] | None:
+        return self.loading if self.loading and not self.loading.done() else None
 
 
 class Catalogs:
@@ -61,79 +71,68 @@ class Catalogs:
         self._views: dict[Hashable, _View] = {}
         # By digest. Sessions with different roles often see the same tools, which are then kept once.
         self._shared: WeakValueDictionary[str, Catalog] = WeakValueDictionary()
-        self._newest: Catalog | None = None
         # Every tool seen so far, by its name and by its name for providers.
         self.known: dict[str, ToolInfo] = {}
         self.stale_at: dict[str, float] = {}  # for each tool, since no one session need see them all
         transport.on_tool_changed = self._take_for_write
 
-    async def of(self, session: Session) -> Catalog:
+    async def of(self, session: Session, max_age: float = _FRESH_SECONDS) -> Catalog:
         """Raises `Refused`."""
-        view = self._view(session)
-        loading = self._load(view, session, _FRESH_SECONDS)
-        asker = view.asker
-        try:
-            return await asyncio.shield(loading)
-        except Refused:
-            # Another session's trouble, such as having expired, says nothing about this one.
-            return await (loading if asker is session else self._fetch(view, session))
+        view, oldest = self._view(session), self._transport.clock() - max_age
+        if view.listed_at < oldest and view.asker is not session and (borrowed := view.under_way()):
+            # That session may be refused, or never answered, which says nothing about this one.
+            await asyncio.wait([borrowed], timeout=_BORROWED_SECONDS)
+        if view.catalog and view.listed_at >= oldest:
+            return view.catalog
+        own = view.under_way() if view.asker is session else None
+        return await asyncio.shield(own or self._start(view, session))
 
     async def learn(self, session: Session, seconds: float) -> None:
         """Wait up to `seconds` for the session's tools. A call can be sent without knowing its tool."""
-        view = self._view(session)
-        loading = self._load(view, session, _RELEARN_SECONDS / 6)
-        asker = view.asker
-        await self._wait(loading, view.asked_at + seconds)
-        if asker is not session and loading.done() and not loading.cancelled() and loading.exception():
-            await self._wait(self._start(view, session), view.asked_at + seconds)
+        with suppress(Refused, TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.of(session, _UNKNOWN_SECONDS)
 
     def refresh(self, session: Session, tool: str) -> None:
         """In the background. If this session is not shown the tool, another soon has the chance."""
-        self.stale_at[tool] = self._transport.clock() + _FRESH_SECONDS
-        self._load(self._view(session), session, _RELEARN_SECONDS)
+        view, now = self._view(session), self._transport.clock()
+        self.stale_at[tool] = now + _FRESH_SECONDS
+        if now - view.listed_at > _RELEARN_SECONDS and now - view.asked_at > _FRESH_SECONDS:
+            self._start(view, session)
 
     def _take_for_write(self, name: str) -> None:
-        self.known |= {
-            n: replace(tool, effect="write") for n, tool in self.known.items() if tool.name == name
-        }
-
-    async def _wait(self, loading: asyncio.Task[Catalog], until: float) -> None:
-        patience = until - self._transport.clock()
-        if patience > 0 and not loading.done():
-            await asyncio.wait([loading], timeout=patience)
+        changed = {alias: tool for alias, tool in self.known.items() if tool.name == name}
+        self.known |= {alias: replace(tool, effect="write") for alias, tool in changed.items()}
 
     def _view(self, session: Session) -> _View:
         key = (frozenset(session.roles), session._claims.tools, session.kind)
-        view = self._views[key] = self._views.pop(key, _View())
+        view = self._views[key] = self._views.pop(key) if key in self._views else _View()
         if len(self._views) > _MOST_VIEWS:
             del self._views[next(iter(self._views))]
         return view
 
-    def _load(self, view: _View, session: Session, max_age: float) -> asyncio.Task[Catalog]:
-        loading, age = view.loading, self._transport.clock() - view.asked_at
-        if loading is None or age > max_age or (loading.done() and view.catalog is None):
-            return self._start(view, session)
-        return loading
-
     def _start(self, view: _View, session: Session) -> asyncio.Task[Catalog]:
         view.asked_at, view.asker = self._transport.clock(), session
-        loading = view.loading = asyncio.create_task(self._fetch(view, session))
+        loading = view.loading = asyncio.create_task(self._fetch(view, session, view.asked_at))
         loading.add_done_callback(lambda task: task.cancelled() or task.exception())  # seen, if nobody waits
         return loading
 
-    async def _fetch(self, view: _View, session: Session) -> Catalog:
-        view.catalog = self._newest = catalog = await self._download(session, view.catalog or self._newest)
-        self.known |= catalog.by_name
-        self.stale_at |= dict.fromkeys(catalog.by_name, self._transport.clock() + _RELEARN_SECONDS)
+    async def _fetch(self, view: _View, session: Session, asked_at: float) -> Catalog:
+        """The digest comes first, so that however many sessions ask at once, one downloads the tools."""
+        digest = value_of(await ask(self._transport, session, Builtin.TOOLS, {}))["digest"]
+        if not (catalog := self._shared.get(digest)):
+            async with view.downloading:
+                catalog = self._shared.get(digest) or await self._download(session)
+        if asked_at >= view.listed_at:
+            view.catalog, view.listed_at = catalog, asked_at
+            self.known |= catalog.by_name
+            self.stale_at |= dict.fromkeys(catalog.by_name, self._transport.clock() + _RELEARN_SECONDS)
         return catalog
 
-    async def _download(self, session: Session, likely: Catalog | None) -> Catalog:
+    async def _download(self, session: Session) -> Catalog:
         catalog = Catalog("", [])
         while True:
-            arguments = {"known": likely.digest if likely else "", "start": len(catalog.tools)}
-            page = value_of(await ask(self._transport, session, Builtin.TOOLS, arguments))
-            if held := self._shared.get(page["digest"]):
-                return held
+            page = value_of(await ask(self._transport, session, Builtin.TOOLS, {"start": len(catalog.tools)}))
             if catalog.tools and page["digest"] != catalog.digest:
                 catalog = Catalog("", [])  # it changed between pages
                 continue

@@ -248,7 +248,7 @@ class Run:
         session = await renewed(self.session, self._refresh)
         if self.session._claims.untrusted and not session._claims.untrusted:
             # The fleet remembers the mark only from an envelope that it has seen.
-            shown = await ask(self._transport, self.session, Builtin.TOOLS, {"start": 10**9})
+            shown = await ask(self._transport, self.session, Builtin.TOOLS, {})
             if shown.code == Code.TIMEOUT:
                 return
         self.session = session

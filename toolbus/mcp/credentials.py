@@ -21,7 +21,6 @@ log = logging.getLogger("toolbus")
 _CONFIRM_SECONDS = 5
 _MOST_CONFIRMING = 256
 _MOST_CONFIRMED_CHARS = 16_000_000
-_NO_TOOLS = b'{"start":1000000000}'
 
 
 class Denied(Exception):
@@ -96,9 +95,7 @@ class BearerSessions:
         if self._confirming >= _MOST_CONFIRMING:
             raise Denied(503, "Too many new sessions are being checked.")
         transport = self._client._open_for(session)
-        flight = new_flight(
-            transport, session, "-", Builtin.TOOLS.value, _NO_TOOLS, _CONFIRM_SECONDS, reads=True
-        )
+        flight = new_flight(transport, session, "-", Builtin.TOOLS.value, b"{}", _CONFIRM_SECONDS, reads=True)
         self._confirming += 1
         try:
             transport.send(flight, session)

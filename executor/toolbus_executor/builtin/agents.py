@@ -25,8 +25,7 @@ _PAGE_BYTES = 400_000
 
 
 class ToolsArgs(BaseModel):
-    known: str = Field("", max_length=64)  # the digest of a catalog that the client holds already
-    start: int = Field(0, ge=0)
+    start: int | None = Field(None, ge=0)  # without it, no tool is listed
 
 
 class About(BaseModel):
@@ -44,7 +43,7 @@ async def tools(pipeline: Pipeline, call: Call, args: ToolsArgs) -> dict[str, An
     digest = sha256(b"".join(tool.listing_digest for tool in offered)).hexdigest()
     entries: list[bytes] = []
     size = 0
-    for tool in offered[args.start :] if digest != args.known else ():
+    for tool in () if args.start is None else offered[args.start :]:
         size += len(tool.listing)
         if entries and size > _PAGE_BYTES:
             break
