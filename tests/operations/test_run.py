@@ -194,3 +194,16 @@ def test_serving_imports_no_exporter_until_it_is_asked_for():
     assert not {"prometheus_client", "opentelemetry.exporter", "toolbus.serving.otlp"} & set(
         loaded.stdout.split()
     )
+
+
+async def test_a_second_ctrl_c_abandons_the_running_calls(fleet, tmp_path):
+    executor = await fleet.spawn(TARGET).ready()
+    writing = await entered((await fleet.client()).run(fleet.session()), "hold", tmp_path / "gate")
+
+    executor.process.send_signal(signal.SIGINT)
+    await until(lambda: "Waiting for 1 running calls of hold." in executor.log)
+    executor.process.send_signal(signal.SIGINT)
+
+    assert await asyncio.to_thread(executor.process.wait, 60) == 0
+    assert "Abandoning 1 calls" in executor.log
+    writing.cancel()

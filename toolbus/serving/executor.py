@@ -107,15 +107,15 @@ async def _start(stack: AsyncExitStack, worker: Worker, store: Store) -> bool:
     """False if a signal came first. A start that hangs, say in the lifespan, is not waited for."""
     loop = asyncio.get_running_loop()
 
-    def stop() -> None:
-        worker.stop()
+    def stop(number: int) -> None:
+        worker.stop(impatient=number == signal.SIGINT)
         with suppress(RuntimeError):  # the start is over already
             patience.reschedule(loop.time())
 
     try:
         async with asyncio.timeout(None) as patience:
             for number in (signal.SIGTERM, signal.SIGINT):
-                loop.add_signal_handler(number, stop)
+                loop.add_signal_handler(number, stop, number)
             await check_store(store)
             await stack.enter_async_context(worker)
     except TimeoutError:
