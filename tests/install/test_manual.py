@@ -30,7 +30,10 @@ async def test_the_readme_prints_what_it_says_and_dev_leaves_nothing_behind(tmp_
     for code in blocks("README.md", "python"):
         (tmp_path / code.splitlines()[0].removeprefix("# ")).write_text(code)
     env_file, command = tmp_path / ".toolbus/env", [TOOLBUS, "dev", "shop:tools"]
-    dev = subprocess.Popen(command, cwd=tmp_path, env=ENV)
+    fleet = "toolbus" if ending == signal.SIGINT else "shop"
+    dev = subprocess.Popen(
+        command, cwd=tmp_path, env=ENV | ({"TOOLBUS_FLEET": fleet} if fleet == "shop" else {})
+    )
     try:
         await until(lambda: env_file.exists() or dev.poll() is not None, 200)
         settings = dict(line.split("=", 1) for line in env_file.read_text().splitlines())
@@ -38,7 +41,7 @@ async def test_the_readme_prints_what_it_says_and_dev_leaves_nothing_behind(tmp_
         printed = subprocess.check_output([sys.executable, "agent.py"], cwd=tmp_path, env=ENV, text=True)
         second = subprocess.run(command, cwd=tmp_path, env=ENV, capture_output=True, text=True, timeout=60)
 
-        assert [printed] == blocks("README.md", "text")
+        assert ([printed], settings["TOOLBUS_FLEET"]) == (blocks("README.md", "text"), fleet)
         assert (second.returncode, "already" in second.stderr, env_file.exists()) == (1, True, True)
         dev.send_signal(ending)
         status = dev.wait(60)

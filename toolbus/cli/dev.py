@@ -1,5 +1,6 @@
 """toolbus dev"""
 
+import os
 import signal
 import sys
 from pathlib import Path
@@ -24,7 +25,7 @@ def dev(
 ) -> None:
     """Start real Kafka and Redis on loopback, make keys and topics, and run until stopped.
 
-    Their settings go to .toolbus/env, which toolbus reads by itself in this folder.
+    Each start writes their settings to .toolbus/env anew, and toolbus reads that by itself in this folder.
     Their data stays in .toolbus; delete it to start afresh.
     """
     from toolbus.local.dev import dev_stack, executor_settings
@@ -38,7 +39,11 @@ def dev(
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
-        with dev_stack(Path(".toolbus"), say, roles=roles) as settings:
+        fleet = os.environ.get("TOOLBUS_FLEET") or "toolbus"
+        with dev_stack(Path(".toolbus"), say, fleet=fleet, roles=roles) as settings:
+            for name in ("TOOLBUS_ENV_FILE", *settings):
+                if os.environ.get(name) not in (None, "", settings.get(name)):
+                    say(f"{name} is set in this shell. Where it is, it overrides .toolbus/env.")
             say(f"Kafka is on {settings['TOOLBUS_KAFKA']} and Redis on {settings['TOOLBUS_REDIS']}.")
             ready = "Ready. The settings are in .toolbus/env. Ctrl-C stops everything."
             if toolbox:

@@ -24,7 +24,12 @@ CALL_PARTITIONS = 4
 
 @contextmanager
 def dev_stack(
-    folder: Path, progress: Progress = quiet, *, full_compiler: bool = False, roles: Iterable[str] = ()
+    folder: Path,
+    progress: Progress = quiet,
+    *,
+    fleet: str = "toolbus",
+    full_compiler: bool = False,
+    roles: Iterable[str] = (),
 ) -> Iterator[dict[str, str]]:
     """Gives the settings, which are also in the folder's `env` for as long as the servers run."""
     folder = folder.absolute()
@@ -47,7 +52,7 @@ def dev_stack(
         progress("Starting Kafka and Redis")
         start_together([*kafka.nodes, redis])
 
-        settings = fleet_settings("toolbus", kafka.bootstrap, redis.url, folder / "keys")
+        settings = fleet_settings(fleet, kafka.bootstrap, redis.url, folder / "keys")
         if roles:
             settings["TOOLBUS_ROLES"] = ",".join(sorted(roles))  # so that commands need no --role
         draft = folder / "env.draft"
