@@ -22,6 +22,10 @@ def create(folder: Path, issuer: str) -> None:
 
 def read(folder: Path) -> keygen.Documents:
     for role in ROLES:
+        if not path_of(folder, role).exists():
+            raise KeysError(
+                f"There is no {path_of(folder, role)}. Give the folder of all three key files as --dir."
+            )
         KeyFile(path_of(folder, role), role)  # names whatever is wrong with it
     return {role: json.loads(path_of(folder, role).read_bytes()) for role in ROLES}
 

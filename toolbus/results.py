@@ -82,7 +82,8 @@ class Result:
         if not self.ok:
             wait = f"Try again in {math.ceil(outcome.retry_after / 1000)} s." if outcome.retry_after else ""
             advice = _APPLIED if self.effect == "applied" else wait or ADVICE[self.code]
-            said = " ".join(filter(None, (f"Error {self.code}:", said, advice)))
+            stop = "." if said[-1:].isalnum() else ""
+            said = " ".join(filter(None, (f"Error {self.code}:", said + stop, advice)))
         return f"{_REPEATED}\n{said}" if outcome.replay == "repeat" else said
 
     def __repr__(self) -> str:

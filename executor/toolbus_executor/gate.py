@@ -139,7 +139,12 @@ class Gate:
             if tool.resource:
                 call.resources = _resources(tool.resource(Context(call, self._surroundings, 0), call.args))
         except InvalidArguments as error:
-            return outcome_for("invalid_args", str(error))
+            # A tool that is unavailable may not have its real schema.
+            return (
+                outcome_for("tool_unavailable")
+                if tool.unavailable
+                else outcome_for("invalid_args", str(error))
+            )
         except BaseException:  # this runs in the worker's own task
             log.exception("A validator or the resource function of %s raised.", tool.name)
             return outcome_for("tool_code_failed")

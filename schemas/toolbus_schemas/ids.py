@@ -10,6 +10,12 @@ MAX_ID_CHARS = 256  # of a run id, a step, an idempotency key or a tool name
 MAX_DEADLINE_SECONDS = 24 * 3600
 
 
+def check_id(what: str, value: str) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_CHARS:
+        raise ValueError(f"{what} must be a string of 1 to {MAX_ID_CHARS} characters.")
+    return value
+
+
 def session_tag(tenant: str, session_id: str) -> str:
     return sha256(f"{tenant}\n{session_id}".encode()).hexdigest()[:6]
 

@@ -100,6 +100,7 @@ async def test_search(topic):
     assert await search("--user", "op") == [2]
     assert await search("--code", "outcome_unknown") == await search("--run", "r1", "--tool", "refund") == [1]
     assert await search("--call", unknown["call_id"]) == [1, 2]
+    assert await search("--call", f"{unknown['call_id']}.scope") == [1, 2]
     assert await search("--since", iso(start + 1000), "--until", iso(start + 2500)) == [1, 2]
 
     shown = await invoke(topic, audit.app, "search")

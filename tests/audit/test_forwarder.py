@@ -20,6 +20,7 @@ from toolbus_consumers import forwarder, links
 from toolbus_consumers.files import verify_files
 from toolbus_consumers.verifier import verify_topic
 from toolbus_schemas.audit import Chain
+from toolbus_schemas.settings import SettingsError
 
 
 @pytest.fixture
@@ -214,3 +215,9 @@ async def test_a_stalled_reader_of_standard_output_does_not_hold_up_the_exit(top
         process.terminate()
         assert await asyncio.to_thread(process.wait, 60) == 0
     assert await topic.lag("stdout") > 0
+
+
+async def test_a_file_in_place_of_the_folder_is_refused_at_the_start(topic):
+    (topic.folder / "out").touch()
+    with pytest.raises(SettingsError, match="which is a file"):
+        topic.forwarder("file", folder=topic.folder / "out")

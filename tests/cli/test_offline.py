@@ -137,3 +137,13 @@ async def test_keys_are_private_never_overwritten_and_rotate_in_order(shell, tmp
         assert (await shell("keys", step, "signing")).code == 0
         keys = (await shell("keys", "list", "--json")).json
         assert [key["status"] for key in keys if key["purpose"] == "signing"] == statuses
+
+
+async def test_a_rotation_says_which_folder_it_needs(shell):
+    await shell("keys", "new", "--dir", "my keys")
+
+    assert "--dir" in (await shell("keys", "rotate", "signing")).err
+    assert (
+        "promote signing --dir 'my keys'`"
+        in (await shell("keys", "rotate", "signing", "--dir", "my keys")).out
+    )

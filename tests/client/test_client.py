@@ -321,3 +321,9 @@ async def test_sessions_that_ask_at_once_download_a_catalog_once(h, monkeypatch)
     listed = await asyncio.gather(*(h.run().catalog() for _ in range(20)))
 
     assert ({len(tools) for tools in listed}, downloads) == ({2}, [1])
+
+
+def test_a_message_does_not_run_into_the_advice():
+    result = Result("", Outcome("NOT_FOUND", message="no such order"))
+
+    assert result.text == "Error NOT_FOUND: no such order. Check the id with the user."

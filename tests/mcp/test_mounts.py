@@ -276,3 +276,9 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(SettingsError, match=r"toolbus\[mcp\]"):
         Toolbox().mount("tracker", tools=OPTIONS, command=["server"])
+
+
+async def test_a_tool_with_no_pin_is_disabled_whatever_its_arguments(tracker):
+    tracker.lock.unlink()
+    async with tracker.serving(), tracker.executor() as run:
+        assert told(await run.call("create", {"title": "one"})) == ("TOOL_DISABLED", "none")

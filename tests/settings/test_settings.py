@@ -235,3 +235,10 @@ def test_every_setting_is_described():
     assert [
         name for role in ROLES for name, field in role.model_fields.items() if not field.description
     ] == []
+
+
+def test_a_missing_setting_names_the_env_file_that_hides_that_of_dev(tmp_path, monkeypatch):
+    (tmp_path / "own.env").touch()
+    monkeypatch.setenv("TOOLBUS_ENV_FILE", str(tmp_path / "own.env"))
+    with pytest.raises(SettingsError, match="add it to the file of TOOLBUS_ENV_FILE"):
+        ClientSettings.load()

@@ -297,7 +297,8 @@ def _query(call: str | None, since: str | None, until: str | None, **fields: str
     start, end = moment(since), moment(until)
     if start is not None and end is not None and start > end:
         fail("--since is later than --until. As ages, that is --since 2h --until 1h.", BAD_USAGE)
-    return Query(wanted, call, start, end)
+    # The id of an approval request or an unknown write starts with its call's.
+    return Query(wanted, call and call.partition(".")[0], start, end)
 
 
 def moment(text: str | None) -> float | None:

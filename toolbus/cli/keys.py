@@ -1,5 +1,6 @@
 """toolbus keys"""
 
+import shlex
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
@@ -57,14 +58,14 @@ def list_keys(folder: Folder = _KEYS, json: Json = False) -> None:
 def rotate(purpose: Which, folder: Folder = _KEYS) -> None:
     """Step 1: add a key that is accepted but not used yet."""
     _change(folder, keygen.stage, purpose)
-    print(f"Staged. Once every role has its new file, run `toolbus keys promote {purpose}`.")
+    print(f"Staged. Once every role has its new file, run {_command('promote', purpose, folder)}.")
 
 
 @app.command()
 def promote(purpose: Which, folder: Folder = _KEYS) -> None:
     """Step 2: use the new key. The old one is still accepted."""
     _change(folder, keygen.promote, purpose)
-    print(f"Promoted. Once the sessions issued before now have expired, run `toolbus keys retire {purpose}`.")
+    print(f"Promoted. Once the earlier sessions have expired, run {_command('retire', purpose, folder)}.")
 
 
 @app.command()
@@ -72,6 +73,11 @@ def retire(purpose: Which, folder: Folder = _KEYS) -> None:
     """Step 3: stop accepting the old key."""
     _change(folder, keygen.retire, purpose)
     print("Retired.")
+
+
+def _command(step: str, purpose: Rotatable, folder: Path) -> str:
+    option = "" if folder == _KEYS else f" --dir {shlex.quote(str(folder))}"
+    return f"`toolbus keys {step} {purpose}{option}`"
 
 
 def _change(folder: Path, step: Callable[[keygen.Documents, Any], None], purpose: Rotatable) -> None:

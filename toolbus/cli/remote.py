@@ -27,7 +27,9 @@ def ask(session: "Session", question: "Callable[[Client], Awaitable[T]]", slow: 
         async with Client(session.service) as client:
             answer = asyncio.ensure_future(question(client))
             await asyncio.wait([answer], timeout=_QUIET_SECONDS)
-            if not (answer.done() or slow):
+            if client._transport.hinted and not answer.done():
+                note("No answer will come for a session that is rejected. Ctrl-C ends the wait.")
+            elif not (answer.done() or slow):
                 note("No answer yet. `toolbus doctor` shows whether an executor is running.")
             return await answer
 

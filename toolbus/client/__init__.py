@@ -15,13 +15,13 @@ from toolbus.sessions import Session
 from toolbus_schemas import topics
 from toolbus_schemas.bus import Bus
 from toolbus_schemas.bus.kafka import KafkaBus
+from toolbus_schemas.ids import check_id
 from toolbus_schemas.settings import ClientSettings, SettingsError
 from toolbus_schemas.telemetry import own_tracer_provider
 
 from .catalogs import Catalogs
 from .desks import Approvals, Operator
 from .renewal import Refresh
-from .requests import check_id
 from .run import Run
 from .transport import Transport
 

@@ -10,7 +10,7 @@ from toolbus.results import Refused, Result
 from toolbus.sessions import Session
 from toolbus_schemas.catalog import Builtin
 from toolbus_schemas.events import MAX_ARGUMENT_BYTES, Placement, encode_body
-from toolbus_schemas.ids import MAX_DEADLINE_SECONDS, MAX_ID_CHARS, new_call_id
+from toolbus_schemas.ids import MAX_DEADLINE_SECONDS, new_call_id
 
 from .transport import Flight, Transport
 
@@ -40,12 +40,6 @@ def _encode_awkward(arguments: object) -> bytes:
         return json.dumps(arguments, default=to_jsonable_python).encode()
     except RecursionError:
         return _TOO_DEEP
-
-
-def check_id(what: str, value: str) -> str:
-    if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_CHARS:
-        raise ValueError(f"{what} must be a string of 1 to {MAX_ID_CHARS} characters.")
-    return value
 
 
 def new_flight(

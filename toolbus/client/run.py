@@ -15,12 +15,12 @@ from toolbus.sessions import Session
 from toolbus_schemas.catalog import BUILTIN_PREFIX, Builtin, ToolInfo
 from toolbus_schemas.codes import Code
 from toolbus_schemas.events import Outcome
-from toolbus_schemas.ids import CALL_ID, MAX_DEADLINE_SECONDS, MAX_ID_CHARS, tag_of
+from toolbus_schemas.ids import CALL_ID, MAX_DEADLINE_SECONDS, MAX_ID_CHARS, check_id, tag_of
 from toolbus_schemas.text import visible
 
 from .catalogs import Catalogs
 from .renewal import Refresh, is_due, renewed
-from .requests import Arguments, ask, check_id, encode_arguments, new_flight
+from .requests import Arguments, ask, encode_arguments, new_flight
 from .rounds import Occurrences, RoundOrder
 from .transport import Flight, Transport
 

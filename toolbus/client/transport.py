@@ -58,7 +58,7 @@ class Transport:
         self._publisher, self._tail, self._tracer = publisher, tail, tracer
         self._topic, self._partitions = topics.calls(fleet), partitions
         self._flights: dict[bytes, Flight] = {}
-        self._hinted: dict[str, float] = {}
+        self.hinted: dict[str, float] = {}  # when each cause was last logged
         self._owed: set[asyncio.Task[None]] = set()
         self.closed = False
         self.on_tool_changed: Callable[[str], None] = lambda name: None
@@ -144,8 +144,8 @@ class Transport:
         if cause not in HINTS:
             return
         flight.hint = cause
-        if self.loop.time() - self._hinted.get(cause, -60) >= 10:
-            self._hinted[cause] = self.loop.time()
+        if self.loop.time() - self.hinted.get(cause, -60) >= 10:
+            self.hinted[cause] = self.loop.time()
             log.error("An executor says that it cannot authenticate our calls (%s): %s.", cause, HINTS[cause])
 
     def _land(self, flight: Flight, outcome: Outcome) -> None:

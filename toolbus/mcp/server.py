@@ -18,11 +18,11 @@ from mcp.types import (
 )
 
 from toolbus.client import Client
-from toolbus.client.requests import check_id
 from toolbus.client.run import Run
 from toolbus.results import Refused, Result
 from toolbus.sessions import Session
 from toolbus_schemas.codes import Code
+from toolbus_schemas.ids import check_id
 
 from .repeats import TICKET, Sameness
 from .shapes import mcp_result, mcp_tool

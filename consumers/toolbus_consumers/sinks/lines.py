@@ -16,6 +16,7 @@ from toolbus_consumers.disk import append
 from toolbus_consumers.formats import Format, Item, Ocsf
 from toolbus_consumers.settings import SinkSettings
 from toolbus_consumers.sinks import Busy, Receipt, SinkError
+from toolbus_schemas.settings import SettingsError
 
 
 class RotatingFiles:
@@ -28,6 +29,10 @@ class RotatingFiles:
     def __init__(self, settings: SinkSettings, fleet: str) -> None:
         if settings.sink_folder is None:
             raise settings.missing("sink_folder")
+        if settings.sink_folder.is_file():
+            raise SettingsError(
+                f"TOOLBUS_SINK_FOLDER is {settings.sink_folder}, which is a file. Name a folder."
+            )
         self._folder, self._limit, self._fleet = settings.sink_folder, settings.sink_file_bytes, fleet
         self._path: Path | None = None
         self._opened, self._size = datetime.now(UTC), 0

@@ -73,7 +73,9 @@ async def decide(pipeline: Pipeline, call: Call, args: DecideArgs) -> dict[str, 
 async def _request(pipeline: Pipeline, call: Call, record_id: str) -> Seen:
     seen = await pipeline.ledger.look(call, record_id, follow=False)
     if not is_request_of(seen, call.caller.tenant):
-        raise Denied("no_request")
+        raise Denied(
+            "no_request", "" if "." in record_id else "That is a call's id: give the whole id, as listed."
+        )
     call.subject = (seen.request or {})["call_id"]
     if not has_roles(call.caller, seen):
         raise Denied("approver_lacks_role")

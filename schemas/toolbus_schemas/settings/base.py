@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from toolbus_schemas.settings.sources import (
+    DEV_ENV_FILE,
     ENV_FILE,
     PREFIX,
     SECRET_PREFIX,
@@ -91,7 +92,12 @@ class Settings(BaseSettings):
             return f"{field} is not a setting of {cls.__name__}. {_suggest(field, cls.model_fields)}"
         meaning = cls.model_fields[field].description or ""
         if problem["type"] == "missing":
-            return f"{cls.variable(field)} is not set. {meaning} Set it, or run `toolbus dev` in this folder."
+            remedy = "Set it, or run `toolbus dev` in this folder."
+            if ENV_FILE in cls._find():
+                remedy = (
+                    f"Set it, or add it to the file of {ENV_FILE}, which is read in place of {DEV_ENV_FILE}."
+                )
+            return f"{cls.variable(field)} is not set. {meaning} {remedy}"
         return f"{cls.variable(field)}: {message}. {meaning}".strip()
 
     def _needs(self, field: str, *others: str) -> None:

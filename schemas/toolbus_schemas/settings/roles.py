@@ -234,7 +234,8 @@ class ExecutorSettings(WatchedSettings):
         url = _REDIS_URL.fullmatch(self.redis.get_secret_value())
         if url is None or not all(map(_is_server, url["servers"].split(","))):
             forms = ExecutorSettings.model_fields["redis"].description
-            raise ValueError(f"TOOLBUS_REDIS cannot be read; percent-encode a password in it. {forms}")
+            hint = "; percent-encode a password in it" if "@" in self.redis.get_secret_value() else ""
+            raise ValueError(f"TOOLBUS_REDIS cannot be read{hint}. {forms}")
         if url["mode"] is None and "," in url["servers"]:
             raise ValueError("TOOLBUS_REDIS lists several servers: use redis+sentinel:// or redis+cluster://")
         if url["mode"] != "sentinel":
