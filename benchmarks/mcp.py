@@ -10,7 +10,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -34,6 +34,7 @@ from toolbus.mcp.transports import http_app, listen, run_app
 
 SIZES = (5, 500)
 TARGET_MS = 0.5
+TURN_CALLS = 25  # the paths take short turns, since the machine's speed drifts by more than their difference
 PLAIN = "run.call"
 _numbers = itertools.count()
 
@@ -91,16 +92,20 @@ class Path:
     pids: list[int]
     times: dict[str, list[float]] = field(default_factory=lambda: {"p50": [], "CPU": []})
 
-    async def measure(self, calls: int, keep: bool) -> None:
+    async def take_turn(self) -> tuple[list[float], float]:
+        """The seconds of each call, and the CPU of them all."""
         took, before = [], self._cpu()
-        for call in map(workload.Lookup(), itertools.islice(_numbers, calls)):
+        for call in map(workload.Lookup(), itertools.islice(_numbers, TURN_CALLS)):
             start = time.perf_counter()
             value = await self.call(call)
             took.append(time.perf_counter() - start)
             call.check("OK", value)
-        if keep:
-            self.times["CPU"].append((self._cpu() - before) * 1000 / calls)
-            self.times["p50"].append(statistics.median(took) * 1000)
+        return took, self._cpu() - before
+
+    def record(self, turns: Sequence[tuple[list[float], float]]) -> None:
+        took = [seconds for calls, _ in turns for seconds in calls]
+        self.times["CPU"].append(sum(cpu for _, cpu in turns) * 1000 / len(took))
+        self.times["p50"].append(statistics.median(took) * 1000)
 
     def _cpu(self) -> float:
         return time.process_time() + sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in self.pids)
@@ -155,8 +160,9 @@ async def compare(rig: Rig, servers: Servers, calls: int, repeats: int) -> None:
             paths = await paths_for(size, rig, servers, stack)
             workload.collect_rarely()
             for repeat in range(repeats + 1):  # the first warms up
-                for path in paths.values():
-                    await path.measure(calls, keep=repeat > 0)
+                turns = [[await p.take_turn() for p in paths.values()] for _ in range(calls // TURN_CALLS)]
+                for path, *own in zip(paths.values(), *turns, strict=True) if repeat else ():
+                    path.record(own)
         for name, path in paths.items():
             rows.append((str(size), name, *(str(Spread.of(times)) for times in path.times.values())))
         for transport in ("stdio", "HTTP"):
