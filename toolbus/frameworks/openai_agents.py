@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import InitVar, dataclass, field
 from itertools import filterfalse
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_type_hints
 from weakref import WeakValueDictionary
 
 import orjson
@@ -264,6 +264,10 @@ async def _needs_approval(context: RunContextWrapper[Any], _: dict[str, Any], ca
 
 async def _invoke(context: ToolContext[Any], _: str) -> str:
     return (await _ROUNDS[id(context._approvals), context.tool_call_id].result(context.tool_call_id)).text
+
+
+# The SDK reads these at every call, and would compile them from text each time.
+_invoke.__annotations__ = get_type_hints(_invoke)
 
 
 def _function_tools(tools: list[ToolInfo]) -> dict[str, FunctionTool]:
