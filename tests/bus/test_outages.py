@@ -83,3 +83,23 @@ async def test_a_frozen_broker_is_noticed_and_does_not_hold_up_closing(fleet, ow
         await until(lambda: asyncio.all_tasks() == tasks)
     finally:
         own_kafka.nodes[0].thaw()
+
+
+async def test_a_record_that_can_wait_long_keeps_no_other_from_expiring(fleet, own_kafka, monkeypatch):
+    monkeypatch.setattr(publisher_module, "_FILLING_SECONDS", 0)
+    publisher, tail = await fleet.publisher(), await fleet.tail(fleet.results)
+
+    def send(value, seconds):
+        return publisher.send(fleet.results, tail.partition, None, value, expires=time.time() + seconds)
+
+    own_kafka.kill()
+    try:
+        patient = send(b"patient", 600)
+        await until(lambda: not publisher._filling)
+        assert await send(b"hasty", 0.1) is False
+        last = send(b"last", 600)
+    finally:
+        await asyncio.to_thread(own_kafka.start)
+
+    assert await patient and await last
+    assert await read_until(tail, b"last") == [b"patient", b"last"]

@@ -13,6 +13,7 @@ import time
 from collections import defaultdict, deque
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
@@ -41,6 +42,7 @@ _REPLICATION_MS = 8000
 _FOUND_SECONDS, _REFUSED_SECONDS = 5.0, 1.0
 # A broker that is catching up may deny a topic for a moment. One that was seen gets this long to return.
 _VANISHED_SECONDS = 3.0
+_FILLING_SECONDS = 1.0  # in an outage
 _RECENT_SECONDS, _PROBE_SECONDS = 0.5, 2.0
 
 _TOO_LARGE = (codes.MESSAGE_TOO_LARGE, codes.RECORD_LIST_TOO_LARGE)
@@ -57,14 +59,14 @@ _Partition = tuple[str, int]
 
 
 class _Batch:
-    __slots__ = ("builder", "count", "data", "done", "expires")
+    __slots__ = ("builder", "count", "data", "done", "expires", "opened")
 
     def __init__(self, done: asyncio.Future[bool], expires: float = 0.0) -> None:
         self.builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, BATCH_BYTES)
         self.count = 0
         self.data = b""
         self.done = done
-        self.expires = expires
+        self.expires, self.opened = expires, time.time()
 
     def settle(self, delivered: bool) -> None:
         if not self.done.done():
@@ -193,6 +195,15 @@ class KafkaPublisher:
         self._router.wake()
 
     def _retry(self, where: _Partition) -> None:
+        # A record that can wait long must not keep those behind it, or those that would join its batch.
+        queue, now = self._queues[where], time.time()
+        if queue[-1].expires < math.inf and now - queue[-1].opened > _FILLING_SECONDS:
+            self._filling.pop(where, None)
+        for batch in [batch for batch in islice(queue, 1, None) if batch.expires < now]:
+            queue.remove(batch)
+            batch.settle(False)
+            if self._filling.get(where) is batch:
+                del self._filling[where]
         if self._drop_expired(where):
             self._loop.call_later(RETRY_SECONDS, self._await_leader, where)
 
