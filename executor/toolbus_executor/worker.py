@@ -78,7 +78,8 @@ class Worker:
         )
         self._secrets, self._observer, self._clock = secrets, observer or Observer(), clock
         self._load = 0  # the weight of the records that are not finished
-        self._serving = self._stopping = self._waiting = False
+        self._serving = self._stopping = False
+        self._patience: asyncio.Timeout | None = None  # with the running calls, in a drain
 
     async def __aenter__(self) -> Worker:
         if missing := self._secrets.missing():
@@ -127,10 +128,11 @@ class Worker:
             await asyncio.sleep(0)
 
     def stop(self, impatient: bool = False) -> None:
-        """Impatience counts only after the log has offered it, since one key press can signal twice."""
+        """Impatience counts only late in a drain, since one key press can signal twice."""
         self._stopping = True
-        if impatient and self._waiting:
-            self._abandon()
+        if impatient and self._patience:
+            with suppress(RuntimeError):  # the wait is over already
+                self._patience.reschedule(0)
 
     def status(self) -> Status:
         if not self._serving:
@@ -213,21 +215,18 @@ class Worker:
         if running := self.pipeline.running:
             names = ", ".join(sorted({execution.call.tool.name for execution in running.values()}))
             log.info("Waiting for %d running calls of %s. Ctrl-C abandons them.", len(running), names)
-            self._waiting = True
-        # A call whose claim is on its way may start meanwhile, so the deadlines are read again.
-        while limit is None and (left := self._longest_deadline()) > 0:
-            await self._settle(left)
-        await self._settle(2 * _FLUSH_SECONDS if limit is None else limit)
-        self._abandon()
-        if tasks := self._tasks():
-            await asyncio.wait(tasks, timeout=1)
-
-    def _abandon(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as self._patience:
+                # A call whose claim is on its way may start meanwhile, so the deadlines are read again.
+                while limit is None and (left := self._longest_deadline()) > 0:
+                    await self._settle(left)
+                await self._settle(2 * _FLUSH_SECONDS if limit is None else limit)
         if tasks := self._tasks():
             log.warning("Abandoning %d calls. Another executor takes them over.", len(tasks))
             self.pipeline.surroundings.closing = True
             for task in tasks:
                 task.cancel()
+            await asyncio.wait(tasks, timeout=1)
 
     def _longest_deadline(self) -> float:
         deadlines = (execution.call.deadline / 1000 for execution in self.pipeline.running.values())
