@@ -86,11 +86,11 @@ class Caller:
 
     __slots__ = (
         *("exp", "ext", "grant", "issuer", "key", "kind", "roles", "scope"),
-        *("service", "session", "spread", "tenant", "tools", "topic", "user", "user_hash"),
+        *("service", "session", "spread", "tenant", "tools", "topic", "untrusted", "user", "user_hash"),
     )
 
     def __init__(self, key: bytes, claims: Claims) -> None:
-        self.key, self.exp = key, claims.exp
+        self.key, self.exp, self.untrusted = key, claims.exp, claims.untrusted
         self.user, self.session, self.kind, self.ext = claims.sub, claims.sid, claims.kind, claims.ext
         self.issuer, self.tenant, self.service = _shared((claims.iss, claims.tenant, claims.service))
         self.roles, self.tools = _shared(frozenset(claims.roles)), _shared(claims.tools)
@@ -167,6 +167,11 @@ class Call:
     @property
     def record_id(self) -> str:
         return self.caller.record_id(self.id)
+
+    @property
+    def refusal_stands(self) -> bool:
+        """Without the ledger. A write may have run already, and an untrusted mark has to be stored."""
+        return self.refusal is not None and not (self.tool.write or self.caller.untrusted)
 
     @property
     def idempotency_key(self) -> str:

@@ -109,9 +109,8 @@ class Pipeline:
         except LedgerDown:
             # Another executor may have run this very write, and there is no way to know.
             changes = call.tool.write or call.name == Builtin.RESUME
-            self._answer(
-                call, outcome_for("write_no_ledger") if changes else call.refusal or outcome_for("no_ledger")
-            )
+            refusal = call.refusal if call.refusal_stands and not changes else None
+            self._answer(call, refusal or outcome_for("write_no_ledger" if changes else "no_ledger"))
         except Leaving:
             pass
         except (Exception, asyncio.CancelledError):

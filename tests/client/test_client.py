@@ -14,7 +14,7 @@ from toolbus import Client, Issuer, Refused, Result, Session, SettingsError, Too
 from toolbus.client import catalogs
 from toolbus.client.catalogs import Catalogs
 from toolbus.providers import portable_name
-from toolbus.testing.clock import Clock
+from toolbus.testing.clock import Clock, ClockedStore
 from toolbus_schemas import keygen
 from toolbus_schemas.events import Outcome
 from toolbus_schemas.keys import Keys
@@ -288,15 +288,25 @@ async def test_a_busy_role_does_not_keep_the_tools_of_another_stale(fleet):
     await until(lambda: client._catalogs.known["b"].timeout == 900)
 
 
-async def test_an_untrusted_envelope_is_kept_until_the_fleet_has_seen_it(h, monkeypatch):
-    async def unanswered(*_, **__):
-        return Result("", Outcome("TIMEOUT"))
+@pytest.mark.parametrize("expired", [False, True])
+async def test_an_untrusted_envelope_is_kept_until_the_ledger_has_seen_it(h, monkeypatch, expired):
+    run_script, outage = ClockedStore.run, [True]
 
+    async def down_for_listings(store, prefix, arguments, confirm):
+        if outage and b"toolbus.tools" in arguments[0]:
+            raise ConnectionError("down")
+        return await run_script(store, prefix, arguments, confirm)
+
+    await h.run().catalog()
     run = h.client.run(h.session(session_id="s", untrusted=True), refresh=lambda: h.session(session_id="s"))
-    h.clock.advance(run.session.expires_at - h.clock() - 50)
-    monkeypatch.setattr("toolbus.client.run.ask", unanswered)
+    h.clock.advance(run.session.expires_at - h.clock() + (1 if expired else -50))
+    monkeypatch.setattr(ClockedStore, "run", down_for_listings)
 
+    assert (await run._fresh_session())._claims.untrusted
+    outage.clear()
+    h.clock.advance(3)
     assert (await run.call("pay")).code == "APPROVAL_REQUIRED"
+    assert not run.session._claims.untrusted
 
 
 async def test_a_session_that_gets_no_answer_keeps_no_other_from_its_catalog(h):

@@ -26,6 +26,7 @@ _FRESH_SECONDS = 1  # for a listing, so that a switch shows within two
 _RELEARN_SECONDS = 30  # for a call, which needs only a tool's effect and timeout
 _UNKNOWN_SECONDS = 5  # for a call to a tool that is not listed
 _BORROWED_SECONDS = 0.2  # of waiting for another session's request
+_DOWNLOAD_SECONDS = 2  # and for its download
 _MOST_VIEWS = 256
 
 
@@ -59,7 +60,7 @@ class _View:
     loading: asyncio.Task[Catalog] | None = None
     asker: Session | None = None
     asked_at: float = -math.inf
-    downloading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    download: asyncio.Task[Catalog] | None = None
 
     def under_way(self) -> asyncio.Task[Catalog] | None:
         return self.loading if self.loading and not self.loading.done() else None
@@ -120,9 +121,11 @@ class Catalogs:
     async def _fetch(self, view: _View, session: Session, asked_at: float) -> Catalog:
         """The digest comes first, so that however many sessions ask at once, one downloads the tools."""
         digest = value_of(await ask(self._transport, session, Builtin.TOOLS, {}))["digest"]
+        if digest not in self._shared and view.download and not view.download.done():
+            await asyncio.wait([view.download], timeout=_DOWNLOAD_SECONDS)
         if not (catalog := self._shared.get(digest)):
-            async with view.downloading:
-                catalog = self._shared.get(digest) or await self._download(session)
+            view.download = asyncio.create_task(self._download(session))
+            catalog = await view.download
         if asked_at >= view.listed_at:
             view.catalog, view.listed_at = catalog, asked_at
             self.known |= catalog.by_name

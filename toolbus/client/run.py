@@ -56,6 +56,7 @@ class Run:
         # Calls that have to wait for a new envelope or the catalog go on in the order they came.
         self._line = asyncio.Lock()
         self._in_line = 0
+        self._renew_from = 0.0
 
     async def call(
         self,
@@ -243,13 +244,15 @@ class Run:
         return self.session
 
     async def _renew(self) -> None:
-        if not (self._refresh and is_due(self.session, self._transport.clock())):
+        now = self._transport.clock()
+        if not (self._refresh and is_due(self.session, now)) or now < self._renew_from:
             return
         session = await renewed(self.session, self._refresh)
         if self.session._claims.untrusted and not session._claims.untrusted:
             # The fleet remembers the mark only from an envelope that it has seen.
-            shown = await ask(self._transport, self.session, Builtin.TOOLS, {})
-            if shown.code == Code.TIMEOUT:
+            shown = await ask(self._transport, self.session, Builtin.TOOLS, {}, seconds=_ANSWER_SECONDS)
+            if shown.code in (Code.TIMEOUT, Code.RETRYABLE):
+                self._renew_from = self._transport.clock() + _ANSWER_SECONDS  # or all in line would try too
                 return
         self.session = session
 

@@ -90,8 +90,7 @@ class Ledger:
             (not call.resumed_in and call.step) or False,
             retain or False,
         )
-        # A refused read needs no record to be true, so it does not wait for Redis.
-        give_up = 0 if refusal and not tool.write else call.deadline / 1000
+        give_up = 0 if refusal and call.refusal_stands else call.deadline / 1000
         return self.shard(caller.spread).submit(row, strings, give_up, tool.write)
 
     def finish(
