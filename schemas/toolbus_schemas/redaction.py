@@ -1,8 +1,8 @@
 """Removes secrets from text and JSON, also where a backend has escaped or encoded them.
 
 Encoders disagree on which characters they escape and how, but all leave letters, digits and `-._` alone.
-So one pass looks for one such run of every secret, its anchor. Only if all its runs occur does a secret's
-own pattern, which accepts each other character in any spelling, search the text.
+So one pass looks for the end of one such run of every secret, its anchor. Only if all its runs occur does a
+secret's own pattern, which accepts each other character in any spelling, search the text.
 """
 
 import base64
@@ -26,6 +26,7 @@ REDACTED = "[redacted]"
 _SHORTEST_PART = 8
 _SHORTEST_ENCODED = 4
 _RARE_RUN = 5
+_ANCHOR_BYTES = 16  # the index takes time and memory by the length of its anchors
 
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9._-]+")
 _PIECES = re.compile(rf"({_NEVER_ESCAPED.pattern})|(\\+)|(\r?\n|.)", re.DOTALL)
@@ -112,11 +113,12 @@ class _Form:
 
 class _Index:
     def __init__(self, forms: set[_Form]) -> None:
-        uses = Counter(run for form in forms for run in form.runs)
+        ends = {form: [run[-_ANCHOR_BYTES:] for run in form.runs] for form in forms}
+        uses = Counter(end for own in ends.values() for end in own)
         by_anchor: dict[bytes, list[_Form]] = {}
-        for form in forms:
+        for form, own in ends.items():
             # Long enough to be rare in text; then, as with URLs of one host, what sets this secret apart.
-            anchor = max(form.runs, key=lambda run: (min(len(run), _RARE_RUN), -uses[run]), default=b"")
+            anchor = max(own, key=lambda end: (min(len(end), _RARE_RUN), -uses[end]), default=b"")
             by_anchor.setdefault(anchor, []).append(form)
         self._unanchored = by_anchor.pop(b"", [])
         self._anchored = list(by_anchor.values())

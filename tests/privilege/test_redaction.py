@@ -141,3 +141,9 @@ def test_any_secret_leaves_valid_json(middle, around, echo):
     echoed = f"{around}{ECHOES[echo](secret)}{around}"
     [(key, [value])] = orjson.loads(Redactor([secret]).json(orjson.dumps({echoed: [echoed]}))).items()
     assert key == value == f"{around}[redacted]{around}"
+
+
+def test_long_secrets_that_end_alike_are_told_apart():
+    first, second, other = (f"{start}{'0123456789' * 50}" for start in "abc")
+
+    assert Redactor([first, second]).text(f"{first} {second} {other}") == f"[redacted] [redacted] {other}"
