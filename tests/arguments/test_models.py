@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable
 from datetime import date, datetime
 from decimal import Decimal
+from functools import reduce
+from operator import or_
 from typing import Annotated, Literal
 from uuid import UUID
 
@@ -154,3 +156,14 @@ def test_a_model_that_no_schema_describes_is_refused():
         one(Callable[[], int])
     with pytest.raises(ValueError, match="AliasPath"):
         one(int, Field(0, validation_alias=AliasPath("x", 0)))
+
+
+def test_a_null_in_a_large_union_is_tried_only_on_its_own_branch():
+    branches = [create_model(f"B{n}", kind=(Literal[f"k{n}"], ...), note=(str, "")) for n in range(100)]
+    union = Annotated[reduce(or_, branches), Field(discriminator="kind")]
+    arguments = Arguments.from_model(create_model("Args", steps=(list[union], ...)))
+
+    canonical, _ = arguments.read(encode({"steps": [{"kind": "k99", "note": None}] * 2}))
+
+    assert canonical == b'{"steps":[{"kind":"k99"},{"kind":"k99"}]}'
+    assert len(arguments._rules._validators) < 10

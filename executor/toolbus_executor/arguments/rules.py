@@ -1,5 +1,6 @@
 """A closed schema, compiled, and the ways to follow it beside a value."""
 
+from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import jsonschema_rs
 
 from .closing import parts
-from .dialect import DEFS, Schema
+from .dialect import DEFS, Schema, descend
 from .patterns import without_lookahead, without_timestamps
 from .refusal import clip
 
@@ -29,12 +30,23 @@ def _bad_schema(error: jsonschema_rs.ValidationError) -> ValueError:
     return ValueError(message)
 
 
+def _constant_texts(schema: Schema) -> dict[str, str]:
+    fields = schema.get("properties", {}) if isinstance(schema, dict) else {}
+    allowed = {
+        name: [sub["const"]] if "const" in sub else sub.get("enum", ())
+        for name, sub in fields.items()
+        if isinstance(sub, dict)
+    }
+    return {name: only[0] for name, only in allowed.items() if len(only) == 1 and type(only[0]) is str}
+
+
 class Rules:
     def __init__(self, document: dict[str, Any], *, for_model: bool) -> None:
         self._for_model = for_model
         self.root = document
         self.defs: dict[str, Schema] = document.get("$defs", {})
         self._validators: dict[int, jsonschema_rs.Validator] = {}
+        self._tagged: dict[int, tuple[str, dict[str, list[Schema]]]] = {}
         self._patterns: dict[str, Schema] = {}
         self._plain_defs = {name: self._restate(sub) for name, sub in self.defs.items()}
         try:
@@ -46,13 +58,25 @@ class Rules:
         return without_lookahead(without_timestamps(schema) if self._for_model else schema)
 
     def _compile(self, schema: dict[str, Any]) -> jsonschema_rs.Validator:
+        plain = self._restate({**schema, "$defs": {}})
         validator = self._validators[id(schema)] = jsonschema_rs.Draft202012Validator(
-            self._restate({**schema, "$defs": {}}) | {"$defs": self._plain_defs},
+            plain | {"$defs": self._plain_defs if schema is self.root else self._reached(plain)},
             # pydantic's patterns are not ECMAScript's: there, \w takes "ë".
             pattern_options=jsonschema_rs.RegexOptions(syntax="engine" if self._for_model else "ecma262"),
             offline=True,
         )
         return validator
+
+    def _reached(self, schema: Schema) -> dict[str, Schema]:
+        """The definitions that a schema needs. With all of them, a large union would take seconds."""
+        reached: dict[str, Schema] = {}
+        unread = [schema]
+        while unread:
+            names = {part["$ref"].removeprefix(DEFS) for part in descend(unread.pop()) if "$ref" in part}
+            for name in names - reached.keys():
+                reached[name] = self._plain_defs[name]
+                unread.append(reached[name])
+        return reached
 
     def accepts(self, schema: Schema, value: Any) -> bool:
         """`schema` is a part of the document, compiled when first asked about."""
@@ -104,6 +128,22 @@ class Rules:
             and value.get(name) is not None
             and not self.accepts(sub, value[name])
         }
+
+    def narrowed(self, branches: list[Schema], value: Any) -> list[Schema]:
+        """A union without the branches that the object's tag rules out, if it is the tag of any."""
+        if id(branches) not in self._tagged:
+            self._tagged[id(branches)] = self._by_tag(branches)
+        field, by_tag = self._tagged[id(branches)]
+        tag = value.get(field) if type(value) is dict else None
+        return by_tag.get(tag, branches) if type(tag) is str else branches
+
+    def _by_tag(self, branches: list[Schema]) -> tuple[str, dict[str, list[Schema]]]:
+        constants = [_constant_texts(self.resolve(branch)) for branch in branches]
+        values = Counter(name for name, _ in {pair for own in constants for pair in own.items()})
+        field = max(sorted(values), key=values.__getitem__, default="")
+        pairs = [(branch, own.get(field)) for branch, own in zip(branches, constants, strict=True)]
+        tags = {tag for _, tag in pairs if tag is not None}
+        return field, {tag: [branch for branch, own in pairs if own in (tag, None)] for tag in tags}
 
     def candidates(self, branches: list[Schema], value: Any) -> list[Schema]:
         """The branches of a union that an object or array may have been meant for, likeliest first."""
@@ -166,7 +206,7 @@ class Fitting:
         return fitted
 
     def _fit_union(self, branches: list[Schema], value: Any) -> Any:
-        accepts = self._rules.accepts
+        accepts, branches = self._rules.accepts, self._rules.narrowed(branches, value)
         # A branch that takes the nulls as they are means them.
         tries = [branch for branch in branches if accepts(branch, value)]
         tries = tries or self._rules.candidates(branches, value)
