@@ -268,3 +268,17 @@ async def test_cancelling_ends_the_pause_before_a_second_attempt(harness):
     await shop.started()
 
     assert ((await run.cancel(pending.call_id)).code, len(shop.ran)) == ("CANCELLED", 1)
+
+
+async def test_many_revocations_are_listed_whole_and_only_to_their_tenant(harness):
+    h = await harness(Shop().add("look", "read").tools)
+    names = sorted(f"s{n}" for n in range(250))
+    await asyncio.gather(*(operator(h, "acme").disable("session", name) for name in names))
+    await operator(h, "other").disable("user", "u")
+    await operator(h).disable("writes")
+
+    listed = {tenant: await operator(h, tenant).switches() for tenant in ("*", "acme", "other")}
+
+    assert [s["name"] for s in listed["*"]] == [*names, "u", ""]
+    assert [s["name"] for s in listed["acme"]] == [*names, ""]
+    assert [s["kind"] for s in listed["other"]] == ["user", "writes"]

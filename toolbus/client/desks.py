@@ -52,7 +52,9 @@ class Operator(_Desk):
 
     async def switches(self) -> list[dict[str, Any]]:
         """What is disabled or revoked."""
-        return await list_all(self._transport, self._session, Builtin.SWITCHES)
+        items = await list_all(self._transport, self._session, Builtin.SWITCHES)
+        distinct = {(item["kind"], item["name"], item["tenant"]): item for item in items}
+        return [distinct[key] for key in sorted(distinct)]
 
     async def disable(
         self, kind: SwitchKind, name: str = "", *, tenant: str = "", reason: str = ""

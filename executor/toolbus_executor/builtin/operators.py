@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from typing import TYPE_CHECKING, Any, Literal
 
 import orjson
@@ -22,7 +23,7 @@ from .registry import Note, RecordId, builtin, page
 if TYPE_CHECKING:
     from ..pipeline import Pipeline
 
-_SWITCHES_A_PAGE = 300
+_REVOKED_CURSOR = re.compile(r"([0-9]{1,2}) ([0-9]{1,19})")  # a shard, and a place in it
 
 
 class SettleArgs(BaseModel):
@@ -102,7 +103,7 @@ async def switch(pipeline: Pipeline, call: Call, args: SwitchArgs) -> dict[str, 
     ledger, operator = pipeline.ledger, call.caller
     if bool(args.name) == (args.kind == "writes"):
         raise Denied("invalid_args", f"A {args.kind} switch {'takes no' if args.name else 'needs a'} name.")
-    if args.kind in ("session", "user"):
+    if revokes := args.kind in ("session", "user"):
         tenant = args.tenant or operator.tenant
         if tenant == ALL_TENANTS and not args.tenant:
             raise Denied("invalid_args", f"Say which tenant the {args.kind} belongs to.")
@@ -125,16 +126,26 @@ async def switch(pipeline: Pipeline, call: Call, args: SwitchArgs) -> dict[str, 
         "by": operator.user,
     }
     body = orjson.dumps(entry | {"at": int(pipeline.clock())}) if args.off else b""
-    await asyncio.gather(*(ledger.ask(shard, "switch", body, name=f"{args.kind}:{name}") for shard in shards))
+    fields: dict[str, Any] = {"name": f"{args.kind}:{name}", "revokes": revokes}
+    await asyncio.gather(*(ledger.ask(shard, "switch", body, **fields) for shard in shards))
     return entry | {"off": args.off}
 
 
 @builtin(Builtin.SWITCHES, ListArgs, "operator")
 async def list_switches(pipeline: Pipeline, call: Call, args: ListArgs) -> dict[str, Any]:
-    shards, _ = _reach(pipeline.ledger, call.caller)
-    copies = await asyncio.gather(*(pipeline.ledger.ask(shard, "switches") for shard in shards))
-    switches = [orjson.loads(entry) for entry in sorted({entry for entries in copies for entry in entries})]
-    own = call.caller.tenant
-    items = [entry for entry in switches if ALL_TENANTS in (own, entry["tenant"]) or entry["tenant"] == own]
-    end = (int(args.cursor) if args.cursor.isdecimal() else 0) + _SWITCHES_A_PAGE
-    return {"items": items[end - _SWITCHES_A_PAGE : end], "cursor": str(end) if end < len(items) else ""}
+    """The fleet's switches, and then each shard's revocations. An entry may come twice."""
+    ledger, own = pipeline.ledger, call.caller.tenant
+    shards, _ = _reach(ledger, call.caller)
+    if not (at := _REVOKED_CURSOR.fullmatch(args.cursor)):
+        copies = await asyncio.gather(*(ledger.ask(shard, "switches") for shard in shards))
+        return {"items": [*map(orjson.loads, set().union(*copies))], "cursor": "0 0"}
+    place = at[2]
+    for number in range(int(at[1]), len(shards)):
+        after, found = await ledger.ask(shards[number], "revoked", cursor=place)
+        place = after.decode()
+        if found or place != "0":
+            items = [
+                entry for entry in map(orjson.loads, found[1::2]) if own in (ALL_TENANTS, entry["tenant"])
+            ]
+            return {"items": items, "cursor": f"{number + (place == '0')} {place}"}
+    return {"items": [], "cursor": ""}

@@ -76,12 +76,18 @@ function ops.page(op)
 end
 
 function ops.switch(op, description)
-  if description == '' then call('HDEL', SWITCHES, op.name) else call('HSET', SWITCHES, op.name, description) end
-  call('PEXPIRE', SWITCHES, LONG)
+  local key = op.revokes and REVOKED or SWITCHES
+  if description == '' then call('HDEL', key, op.name) else call('HSET', key, op.name, description) end
+  call('PEXPIRE', key, LONG)
   any_switch = true
   return 'stored'
 end
 
 function ops.switches()
   return call('HVALS', SWITCHES)
+end
+
+-- One page: { cursor or '0', { name, description, ... } }.
+function ops.revoked(op)
+  return call('HSCAN', REVOKED, op.cursor, 'COUNT', 200)
 end

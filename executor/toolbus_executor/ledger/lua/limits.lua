@@ -1,12 +1,13 @@
 -- Switches, budgets, rates and the untrusted mark.
 
-local SWITCHES = PREFIX .. 'switches'
+local SWITCHES = PREFIX .. 'switches' -- of tools, services and all writes
+local REVOKED = PREFIX .. 'revoked' -- sessions and users, which can be many
 local SESSION_MEMORY = 30 * 24 * HOUR
-local any_switch = call('EXISTS', SWITCHES) == 1
+local any_switch = call('EXISTS', SWITCHES, REVOKED) > 0
 
 local function revoked(op)
   if not any_switch then return nil end
-  local on = call('HMGET', SWITCHES, 'session:' .. string.sub(op.scope, 1, 20), 'user:' .. op.user)
+  local on = call('HMGET', REVOKED, 'session:' .. string.sub(op.scope, 1, 20), 'user:' .. op.user)
   return on[1] and 'session_revoked' or on[2] and 'user_revoked' or nil
 end
 

@@ -5,6 +5,7 @@ function ops.tick(op)
   epoch(op.nothing_runs)
   call('PEXPIRE', PREFIX .. 'epoch', LONG)
   call('PEXPIRE', SWITCHES, LONG)
+  call('PEXPIRE', REVOKED, LONG)
   -- A write that is past its deadline and has no live owner may never be delivered again.
   for _, id in ipairs(call('ZRANGEBYSCORE', PREFIX .. 'writes', 0, now - LEASE, 'LIMIT', 0, 100)) do
     local record = load(id)
