@@ -238,7 +238,7 @@ async def test_sessions_that_see_the_same_tools_share_one_catalog(harness):
     first, payer, second = [await h.run(roles=[role]).catalog() for role in ("team-1", "payer", "team-2")]
 
     assert [[tool.name for tool in tools] for tools in (first, payer)] == [["look"], ["look", "pay"]]
-    assert list(map(id, second)) == list(map(id, first))
+    assert first[0] is second[0] is payer[0]
 
 
 async def test_an_expired_session_does_not_keep_another_from_learning_its_tools(harness):

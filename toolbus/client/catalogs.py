@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import math
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import sha256
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -72,6 +74,7 @@ class Catalogs:
         self._views: dict[Hashable, _View] = {}
         # By digest. Sessions with different roles often see the same tools, which are then kept once.
         self._shared: WeakValueDictionary[str, Catalog] = WeakValueDictionary()
+        self._tools: WeakValueDictionary[bytes, ToolInfo] = WeakValueDictionary()  # likewise, across catalogs
         # Every tool seen so far, by its name and by its name for providers.
         self.known: dict[str, ToolInfo] = {}
         self.stale_at: dict[str, float] = {}  # for each tool, since no one session need see them all
@@ -140,6 +143,9 @@ class Catalogs:
                 catalog = Catalog("", [])  # it changed between pages
                 continue
             catalog.digest = page["digest"]
-            catalog.tools += [ToolInfo(**tool) for tool in page["tools"]]
+            catalog.tools += map(self._tool, page["tools"])
             if len(catalog.tools) >= page["count"]:
                 return self._shared.setdefault(catalog.digest, catalog)
+
+    def _tool(self, entry: dict[str, Any]) -> ToolInfo:
+        return self._tools.setdefault(sha256(json.dumps(entry).encode()).digest(), ToolInfo(**entry))

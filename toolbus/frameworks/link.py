@@ -2,6 +2,7 @@
 
 import json
 import os
+import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from hashlib import sha256
@@ -19,7 +20,6 @@ from toolbus_schemas.codes import Code
 T = TypeVar("T")
 
 NOTE_VERSION = 1  # of what an adapter keeps in a framework's state
-_MOST_CATALOGS = 32
 
 
 class Link:
@@ -36,20 +36,20 @@ class Link:
         return self._latest
 
 
-class PerCatalog(Generic[T]):
-    """A framework's form of a catalog, built once for all sessions that see that catalog."""
+class PerTool(Generic[T]):
+    """A framework's form of each tool, built once for all sessions and kept while a client knows it."""
 
-    def __init__(self, build: Callable[[list[ToolInfo]], T]) -> None:
+    def __init__(self, build: Callable[[ToolInfo], T]) -> None:
         self._build = build
-        self._built: dict[tuple[int, ...], tuple[list[ToolInfo], T]] = {}
+        self._built: dict[int, T] = {}
 
-    async def of(self, run: Run) -> T:
-        tools = await run.catalog()
-        key = tuple(map(id, tools))  # the entry keeps them alive, so their ids are not reused
-        entry = self._built[key] = self._built.pop(key) if key in self._built else (tools, self._build(tools))
-        if len(self._built) > _MOST_CATALOGS:
-            del self._built[next(iter(self._built))]
-        return entry[1]
+    async def of(self, run: Run) -> list[T]:
+        return [self._built.get(id(tool)) or self._add(tool) for tool in await run.catalog()]
+
+    def _add(self, tool: ToolInfo) -> T:
+        built = self._built[id(tool)] = self._build(tool)
+        weakref.finalize(tool, self._built.pop, id(tool), None)
+        return built
 
 
 def new_id() -> str:

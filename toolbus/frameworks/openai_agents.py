@@ -39,7 +39,7 @@ from toolbus.results import Result
 from toolbus.sessions import Session
 from toolbus_schemas.catalog import ToolInfo
 
-from .link import NOTE_VERSION, Link, PerCatalog, check_version, go_on, is_held, new_id, too_late
+from .link import NOTE_VERSION, Link, PerTool, check_version, go_on, is_held, new_id, too_late
 from .openai_ids import DistinctIds
 
 C = TypeVar("C")
@@ -71,13 +71,15 @@ class FleetAgent(Agent[C]):
         """The SDK calls this before each turn, and when it resumes."""
         if not isinstance(self.hooks, _Hooks):
             self.hooks = _Hooks(self.hooks or AgentHooks())
-        own, tools = await super().get_all_tools(run_context), await _TOOLS.of(self._link.run())
+        own, offered = await super().get_all_tools(run_context), await _TOOLS.of(self._link.run())
+        if len(tools := {tool.name: tool for tool in offered}) < len(offered):
+            raise ValueError("Two of the fleet's tools would share a name: rename one.")
         if shared := tools.keys() & {tool.name for tool in own}:
             raise ValueError(f"The agent and the fleet both have a tool {min(shared)!r}. Remove the agent's.")
         gate = _Gate.of(run_context)
         gate.tools = tools
         await gate.take_up(self)
-        return [*own, *tools.values()]
+        return [*own, *offered]
 
 
 def approval_id(state: RunState[Any, Any], item: ToolApprovalItem) -> str | None:
@@ -270,22 +272,21 @@ async def _invoke(context: ToolContext[Any], _: str) -> str:
 _invoke.__annotations__ = get_type_hints(_invoke)
 
 
-def _function_tools(tools: list[ToolInfo]) -> dict[str, FunctionTool]:
-    built = {}
-    for form in providers.definitions("openai-responses", tools):
-        tool = built[form["name"]] = FunctionTool(
-            form["name"],
-            form.get("description", ""),
-            form["parameters"],
-            _invoke,
-            strict_json_schema=False,  # or the SDK would rewrite a schema that is strict already
-            needs_approval=_needs_approval,
-        )
-        tool.strict_json_schema = form["strict"]
-    return built
+def _function_tool(info: ToolInfo) -> FunctionTool:
+    (form,) = providers.definitions("openai-responses", [info])
+    tool = FunctionTool(
+        form["name"],
+        form.get("description", ""),
+        form["parameters"],
+        _invoke,
+        strict_json_schema=False,  # or the SDK would rewrite a schema that is strict already
+        needs_approval=_needs_approval,
+    )
+    tool.strict_json_schema = form["strict"]
+    return tool
 
 
-_TOOLS = PerCatalog(_function_tools)
+_TOOLS = PerTool(_function_tool)
 
 
 class _Hooks(AgentHooks[Any]):

@@ -27,7 +27,7 @@ from toolbus_schemas.catalog import ToolInfo
 from .link import (
     NOTE_VERSION,
     Link,
-    PerCatalog,
+    PerTool,
     check_version,
     digest_of,
     distinct_ids,
@@ -122,20 +122,17 @@ class _AsWritten:
         return input
 
 
-def _definitions(tools: list[ToolInfo]) -> list[ToolDefinition]:
-    return [
-        ToolDefinition(
-            name=portable_name(tool.name),
-            description=tool.description,
-            toolset_id=_TOOLSET_ID,  # or pydantic-ai copies each definition at every step, to add it
-            parameters_json_schema=copy.deepcopy(loose(tool.schema)),
-            sequential=tool.effect != "read",  # which orders a write among the agent's own tools too
-        )
-        for tool in tools
-    ]
+def _definition(tool: ToolInfo) -> ToolDefinition:
+    return ToolDefinition(
+        name=portable_name(tool.name),
+        description=tool.description,
+        toolset_id=_TOOLSET_ID,  # or pydantic-ai copies each definition at every step, to add it
+        parameters_json_schema=copy.deepcopy(loose(tool.schema)),
+        sequential=tool.effect != "read",  # which orders a write among the agent's own tools too
+    )
 
 
-_DEFINITIONS = PerCatalog(_definitions)
+_DEFINITIONS = PerTool(_definition)
 _AS_WRITTEN = _AsWritten()
 
 
