@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from .tools import is_async
 log = logging.getLogger("toolbus")
 
 HOOK_SECONDS = 5
+_STOOD_STILL_SECONDS = 0.25
 _MAX_SUMMARY_CHARS = 20_000
 
 
@@ -79,8 +81,12 @@ class Policy:
     async def run_hook(self, hook: Callable[..., Any], seconds: float, seat: Seat | None, *given: Any) -> Any:
         # A task of its own, so that even a hook that ignores cancellation is left behind.
         task = asyncio.create_task(self._call(hook, seat, given))
+        ends = time.monotonic() + seconds
         try:
             await asyncio.wait([task], timeout=seconds)
+            if not task.done() and time.monotonic() > ends + _STOOD_STILL_SECONDS:
+                # This process was frozen or its loop blocked, so the hook has not had its time.
+                await asyncio.wait([task], timeout=seconds)
         finally:
             task.cancel()
         if not task.done():

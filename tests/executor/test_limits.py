@@ -1,6 +1,7 @@
 """Budgets, rates, fairness and switches."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -282,3 +283,15 @@ async def test_many_revocations_are_listed_whole_and_only_to_their_tenant(harnes
     assert [s["name"] for s in listed["*"]] == [*names, "u", ""]
     assert [s["name"] for s in listed["acme"]] == [*names, ""]
     assert [s["kind"] for s in listed["other"]] == ["user", "writes"]
+
+
+async def test_a_hook_is_not_blamed_for_the_time_that_its_process_stood_still(harness):
+    async def authorize(ctx, args):
+        asyncio.get_running_loop().call_soon(time.sleep, 1.5)
+        for _ in range(5):
+            await asyncio.sleep(0.001)
+        return True
+
+    h = await harness(Shop().add("look", "read", authorize=authorize, timeout=1).tools)
+
+    assert (await h.run().call("look", timeout=60)).ok
