@@ -233,6 +233,26 @@ async def test_a_request_rolled_back_to_pending_is_answered_by_its_running_write
     assert (await run.resume(held.call_id)).effect != "none"
 
 
+@on("sentinel")
+async def test_a_request_rolled_back_to_pending_does_not_deny_its_finished_write(shop, redis):
+    run = shop.client.run(shop.fleet.session())
+    held = await run.call("ship_held", {"name": "a"})
+    approvals = shop.client.approvals(shop.fleet.session(user="boss", kind="approver"))
+    await to_thread(redis.wait_replicated)
+    with redis.lagging():
+        assert (await approvals.decide(held.approval_id, approve=True)).ok
+        assert (await run.resume(held.call_id)).ok
+    await assert_recovers(shop)
+
+    resumed, withdrawn = await run.resume(held.call_id), await run.cancel(held.call_id)
+
+    assert [(r.code, r.effect) for r in (resumed, withdrawn)] == [
+        ("APPROVAL_REQUIRED", "unknown"),
+        ("CANCELLED", "unknown"),
+    ]
+    assert (await run.call("ship_held", {"name": "b"})).effect == "none"
+
+
 @on("cluster")
 async def test_a_repeat_does_not_wait_out_its_deadline_when_a_failover_loses_an_outcome(shop, redis):
     shop.open.clear()

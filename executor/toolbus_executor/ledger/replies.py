@@ -15,6 +15,7 @@ from ..outcomes import outcome_for
 
 _PACKED = b"L"  # then an LZ4 block. A request starts with "[", and a plain outcome with Avro's magic.
 _PACK_FROM_BYTES = 1024
+_DOUBTED = "The fleet may have forgotten that it was approved and has run."
 
 
 def packed(outcome: bytes) -> bytes:
@@ -53,6 +54,12 @@ class Seen:
         return dict(zip(REQUEST_FIELDS, orjson.loads(self.body), strict=True))
 
     def outcome(self) -> Outcome:
+        outcome = self._recorded()
+        if self.head.get("doubted"):
+            outcome.effect, outcome.message = "unknown", f"{outcome.message} {_DOUBTED}"
+        return outcome
+
+    def _recorded(self) -> Outcome:
         head = self.head
         if self.state in ("pending", "approved"):
             outcome = outcome_for("approved" if self.state == "approved" else head["cause"])

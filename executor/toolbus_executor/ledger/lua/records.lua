@@ -121,8 +121,10 @@ local function follow(record)
     record = load(record.head.to)
   end
   local head = record.head
-  if (head.state == 'pending' or head.state == 'approved') and now >= head.expires then
-    refuse(record, 'approval_expired')
+  if head.state == 'pending' or head.state == 'approved' then
+    -- A failover since its last change may have lost its approval, and the write that followed.
+    head.doubted = head.doubted or head.expires - head.patience < epoch().rolled_back or nil
+    if now >= head.expires then refuse(record, 'approval_expired') end
   elseif head.state == 'running' and head.write and not held(head) and head.lease - LEASE < epoch().since then
     -- Redis may have lost its outcome, and then it is never delivered again.
     head.cause = 'forgotten'
