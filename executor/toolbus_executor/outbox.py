@@ -133,10 +133,13 @@ class Outbox:
         if not undone:
             return []
         failed = {delivery for delivery in undone if delivery.done()}
-        if lost := [(undelivered_event(event), record) for event, record, sent in entries if sent in failed]:
+        lost: list[_Entry] = [
+            (undelivered_event(event), record, None) for event, record, sent in entries if sent in failed
+        ]
+        if lost:
             log.warning(
                 "%d answers cannot be delivered: their topic is missing, forbidden or down.", len(lost)
             )
-            self._audit([(event, record, None) for event, record in lost])
+            self._audit(lost)
         undone -= failed
         return [entry for entry in entries if entry[2] in undone]

@@ -202,11 +202,16 @@ async def test_a_write_that_the_new_primary_never_saw_does_not_run_again(shop, r
     await assert_recovers(shop)
 
 
-@on("sentinel")
-async def test_an_approval_is_not_used_again_when_a_failover_loses_its_resume(shop, redis):
+async def ask_for_approval(shop):
     run = shop.client.run(shop.fleet.session())
     held = await run.call("ship_held", {"name": "a"})
     approvals = shop.client.approvals(shop.fleet.session(user="boss", kind="approver"))
+    return run, held, approvals
+
+
+@on("sentinel")
+async def test_an_approval_is_not_used_again_when_a_failover_loses_its_resume(shop, redis):
+    run, held, approvals = await ask_for_approval(shop)
     assert (await approvals.decide(held.approval_id, approve=True)).ok
     await to_thread(redis.wait_replicated)
     with redis.lagging():
@@ -218,9 +223,7 @@ async def test_an_approval_is_not_used_again_when_a_failover_loses_its_resume(sh
 
 @on("sentinel")
 async def test_a_request_rolled_back_to_pending_is_answered_by_its_running_write(shop, redis):
-    run = shop.client.run(shop.fleet.session())
-    held = await run.call("ship_held", {"name": "a"})
-    approvals = shop.client.approvals(shop.fleet.session(user="boss", kind="approver"))
+    run, held, approvals = await ask_for_approval(shop)
     await to_thread(redis.wait_replicated)
     shop.open.clear()
     with redis.lagging():
@@ -235,9 +238,7 @@ async def test_a_request_rolled_back_to_pending_is_answered_by_its_running_write
 
 @on("sentinel")
 async def test_a_request_rolled_back_to_pending_does_not_deny_its_finished_write(shop, redis):
-    run = shop.client.run(shop.fleet.session())
-    held = await run.call("ship_held", {"name": "a"})
-    approvals = shop.client.approvals(shop.fleet.session(user="boss", kind="approver"))
+    run, held, approvals = await ask_for_approval(shop)
     await to_thread(redis.wait_replicated)
     with redis.lagging():
         assert (await approvals.decide(held.approval_id, approve=True)).ok
