@@ -82,6 +82,10 @@ class Pipeline:
             call.owner = self.ledger.new_owner()
             self.serving[call] = self._loop.create_task(self._serve(call), context=call.context)
 
+    def tool_in(self, task: asyncio.Task[Any]) -> str | None:
+        """The tool whose handler runs in a task. Another thread may ask."""
+        return next((e.call.tool.name for e in self.running.copy().values() if e.handles_in(task)), None)
+
     def _authenticate(self, record: Record, now: float) -> Call | None:
         try:
             return self.gate.authenticate(record, now)

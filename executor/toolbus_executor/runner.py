@@ -75,6 +75,9 @@ class Execution:
         if self._context and not self._timer and (left := self._context.remaining) <= _NEAR_SECONDS:
             self._timer = self._task.get_loop().call_later(left, self._stop, "timeout")
 
+    def handles_in(self, task: asyncio.Task[Any]) -> bool:
+        return task is self._task and self._context is not None
+
     def _time_left(self) -> float:
         return self.call.deadline / 1000 - self._runner.surroundings.clock()
 

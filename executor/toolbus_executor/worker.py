@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import logging
 import os
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
-from typing import Any
 
 from toolbus_schemas import topics
 from toolbus_schemas.bus import Bus, Record
@@ -34,7 +32,6 @@ from .seats import Seats, Threads, weight_of
 from .secrets import Secrets
 from .stalls import StallWatch
 from .toolbox import Toolbox
-from .tools import Tool
 from .upkeep import Upkeep
 
 log = logging.getLogger("toolbus")
@@ -169,9 +166,6 @@ class Worker:
         stack.callback(outbox.close)
 
         tools = dict(toolbox.tools)
-        watch = StallWatch(_handler_code(tools))
-        watch.start()
-        stack.callback(watch.stop)
         gate = Gate(tools, self._keys, fleet, surroundings)
         judge = Judge(toolbox.errors, self._secrets.redactor)
         policy = Policy(toolbox, surroundings, judge, threads)
@@ -192,6 +186,7 @@ class Worker:
             group=topics.executor_group(fleet),
         )
         tools |= builtin_tools(self.pipeline)
+        stack.callback(StallWatch(self.pipeline.tool_in).stop)
         self._upkeep = Upkeep(self.pipeline, settings.kafka_session_seconds)
 
     def _tasks(self) -> list[asyncio.Task[None]]:
@@ -254,8 +249,3 @@ def declared_secrets(toolbox: Toolbox, settings: ExecutorSettings) -> Secrets:
     names = {name for tool in toolbox.tools.values() for name in tool.secrets}
     given = {variable: value for variable, value in os.environ.items() if value.strip()}
     return Secrets(names, settings.tool_secrets_dir, tool_secrets() | given)
-
-
-def _handler_code(tools: dict[str, Tool]) -> dict[Any, str]:
-    functions = {name: inspect.unwrap(tool.handler) for name, tool in tools.items()}
-    return {function.__code__: name for name, function in functions.items() if hasattr(function, "__code__")}
