@@ -67,24 +67,6 @@ async def test_everything_carries_on_after_a_crash_and_two_lines_are_logged(flee
     ]
 
 
-async def test_a_frozen_broker_is_noticed_and_does_not_hold_up_closing(fleet, own_kafka, monkeypatch):
-    monkeypatch.setattr(publisher_module, "CLOSE_SECONDS", 0.3)
-    monkeypatch.setattr(group_module, "CLOSE_SECONDS", 0.3)
-    tasks = asyncio.all_tasks()
-    publisher, group, tail = await fleet.publisher(), await fleet.group(), await fleet.tail(fleet.results)
-    await deliver(publisher, fleet.calls, 0, [b"before"])
-
-    own_kafka.nodes[0].freeze()
-    try:
-        await until(lambda: unreachable(publisher))
-        unheard = publisher.send(fleet.calls, 0, None, b"unheard")
-        await asyncio.gather(publisher.close(), group.close(), tail.close())
-        assert unheard.result() is False
-        await until(lambda: asyncio.all_tasks() == tasks)
-    finally:
-        own_kafka.nodes[0].thaw()
-
-
 async def test_a_record_that_can_wait_long_keeps_no_other_from_expiring(fleet, own_kafka, monkeypatch):
     monkeypatch.setattr(publisher_module, "_FILLING_SECONDS", 0)
     publisher, tail = await fleet.publisher(), await fleet.tail(fleet.results)
@@ -103,3 +85,22 @@ async def test_a_record_that_can_wait_long_keeps_no_other_from_expiring(fleet, o
 
     assert await patient and await last
     assert await read_until(tail, b"last") == [b"patient", b"last"]
+
+
+# Last in the file, since the broker is fenced for a moment after its thaw.
+async def test_a_frozen_broker_is_noticed_and_does_not_hold_up_closing(fleet, own_kafka, monkeypatch):
+    monkeypatch.setattr(publisher_module, "CLOSE_SECONDS", 0.3)
+    monkeypatch.setattr(group_module, "CLOSE_SECONDS", 0.3)
+    tasks = asyncio.all_tasks()
+    publisher, group, tail = await fleet.publisher(), await fleet.group(), await fleet.tail(fleet.results)
+    await deliver(publisher, fleet.calls, 0, [b"before"])
+
+    own_kafka.nodes[0].freeze()
+    try:
+        await until(lambda: unreachable(publisher))
+        unheard = publisher.send(fleet.calls, 0, None, b"unheard")
+        await asyncio.gather(publisher.close(), group.close(), tail.close())
+        assert unheard.result() is False
+        await until(lambda: asyncio.all_tasks() == tasks)
+    finally:
+        own_kafka.nodes[0].thaw()

@@ -2,13 +2,15 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from toolbus.local.ports import free_port
 from toolbus_schemas import topics
-from toolbus_schemas.bus import BusError
+from toolbus_schemas.bus import BusError, codes
 from toolbus_schemas.bus.admin import apply_topics, describe_topics
+from toolbus_schemas.bus.cluster import Cluster
 
 
 @pytest.fixture
@@ -58,6 +60,23 @@ async def test_applying_again_changes_only_what_is_asked_for(fleet):
         assert {topic.change for topic in others} == {"unchanged"}
     with pytest.raises(BusError, match="replication factor"):
         await apply_topics(fleet.settings, ["research"], replication=3)
+
+
+async def test_apply_waits_for_a_broker_that_is_fenced_for_a_moment(fleet, monkeypatch):
+    send = Cluster.send
+    refused = [(fleet.results, codes.INVALID_REPLICATION, "All brokers are currently fenced.")]
+    fenced = {
+        "MetadataRequest": SimpleNamespace(brokers=[]),
+        "CreateTopicsRequest": SimpleNamespace(topic_errors=refused),
+    }
+
+    async def fenced_at_first(cluster, address, request, *lane):
+        return fenced.pop(type(request).__name__, None) or await send(cluster, address, request, *lane)
+
+    monkeypatch.setattr(Cluster, "send", fenced_at_first)
+    applied = await fleet.apply(None, ["research"])
+    assert [topic.name for topic in applied if topic.change == "created"] == [fleet.results]
+    assert not fenced
 
 
 def test_print_needs_no_kafka(toolbus_topics, fleet_name):

@@ -90,7 +90,8 @@ async def create_topics(
         return []
     copies = replication or min(topics.REPLICATION, len(cluster.brokers))
     wanted = [(t.name, t.partitions, copies, (), list(t.configs(copies).items())) for t in missing]
-    created = await _change(cluster, CreateTopicsRequest(wanted, _ADMIN_SECONDS * 1000, False))
+    request = CreateTopicsRequest(wanted, _ADMIN_SECONDS * 1000, False)
+    created = await patiently(partial(_change, cluster, request, copies), _ADMIN.seconds)
     for topic in missing:
         await _ready(cluster, topic.name)
     return created
@@ -140,14 +141,17 @@ def _lag(committed: Checkpoint, start: int, end: int) -> int:
     return progress.lag(end)
 
 
-async def _change(cluster: Cluster, request: Any) -> list[str]:
+async def _change(cluster: Cluster, request: Any, copies: int = 1) -> list[str]:
     """The topics that the request changed. Any broker passes it on to the controller."""
     response = await cluster.send(cluster.nearest, request, _ADMIN)
     for name, code, message in response.topic_errors:
         if code == codes.TOPIC_FORBIDDEN:
             raise BusError(f"Kafka denies making or changing {name}. Use an administrator's credentials.")
         if code not in (codes.NONE, codes.TOPIC_EXISTS):
-            raise BusError(f"Kafka refused the topic {name}: {message or codes.name(code)}")
+            # The controller may have fenced, for a moment, a broker that was listed just now.
+            passing = code == codes.INVALID_REPLICATION and copies <= len(cluster.brokers)
+            cause = message or codes.name(code)
+            raise (Unavailable if passing else BusError)(f"Kafka refused the topic {name}: {cause}")
     return [name for name, code, _ in response.topic_errors if code == codes.NONE]
 
 

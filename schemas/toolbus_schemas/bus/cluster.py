@@ -30,6 +30,8 @@ EARLIEST, LATEST = -2, -1
 # How long one broker may be silent before the next is asked as well.
 _HEDGE_SECONDS = 0.5
 _FAILOVER_SECONDS = 30
+# A lone broker that has stood still is off the list until its next heartbeat.
+_FENCED_SECONDS = 5
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 
@@ -147,9 +149,12 @@ class Cluster:
         raise error
 
     async def metadata(self, topics: Iterable[str]) -> Any:
-        response = await self.ask(MetadataRequest(list(topics), allow_auto_topic_creation=False))
-        if not response.brokers:
-            raise Unavailable("Kafka lists no brokers yet.")
+        request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
+        give_up = time.monotonic() + _FENCED_SECONDS
+        while not (response := await self.ask(request)).brokers:
+            if time.monotonic() > give_up:
+                raise Unavailable("Kafka answers, but lists no brokers. Check that its controllers are up.")
+            await asyncio.sleep(RETRY_SECONDS)
         self.brokers = [(host, port) for _, host, port, *_ in response.brokers]
         return response
 
