@@ -28,6 +28,7 @@ def approval_request(seen: Seen) -> ApprovalRequest:
         expires_at=datetime.fromtimestamp(head["expires"] / 1000, UTC),
         approver=head.get("approver", ""),
         reason=head.get("note", ""),
+        may_have_run=head.get("doubted", False),
         **{name: request[name] for name in same},
     )
 

@@ -29,3 +29,4 @@ class ApprovalRequest(BaseModel):
     expires_at: datetime
     approver: str
     reason: str
+    may_have_run: bool  # a Redis failover may have lost its approval, and the write that followed

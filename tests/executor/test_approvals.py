@@ -83,6 +83,13 @@ async def test_who_may_not_decide(harness, who, code, reason):
         assert await desk(h, **who).list() == []
 
 
+async def test_a_calls_id_in_place_of_a_requests_is_named_as_the_mistake(harness):
+    h = await harness(paying().tools)
+    asked = await h.run().call("pay")
+
+    assert "give the whole id" in (await desk(h).decide(asked.call_id, approve=True)).text
+
+
 async def test_the_requester_may_decide_where_that_is_allowed(harness):
     h = await harness(paying({"by_requester": True}).tools)
     asked = await h.run().call("pay")

@@ -239,12 +239,15 @@ async def test_a_request_rolled_back_to_pending_is_answered_by_its_running_write
 @on("sentinel")
 async def test_a_request_rolled_back_to_pending_does_not_deny_its_finished_write(shop, redis):
     run, held, approvals = await ask_for_approval(shop)
+    assert not (await approvals.get(held.approval_id)).may_have_run
     await to_thread(redis.wait_replicated)
     with redis.lagging():
         assert (await approvals.decide(held.approval_id, approve=True)).ok
         assert (await run.resume(held.call_id)).ok
     await assert_recovers(shop)
 
+    assert (await approvals.get(held.approval_id)).may_have_run
+    assert [request.may_have_run for request in await approvals.list()] == [True]
     resumed, withdrawn = await run.resume(held.call_id), await run.cancel(held.call_id)
 
     assert [(r.code, r.effect) for r in (resumed, withdrawn)] == [
