@@ -50,17 +50,20 @@ class Judge:
         if isinstance(error, Denied):
             return error.outcome
         known = self.recognised(error)
-        changes = tool.effect != "read"
+        changes, retry_after = tool.effect != "read", 0
         if known and (known.effect or not stopped):
             outcome = self.refusal(tool, known)
             if changes:
                 outcome.effect = known.effect or ("unknown" if known.code in _INCONCLUSIVE else "none")
             if outcome.effect != "unknown":
                 return outcome
+            retry_after = outcome.retry_after if tool.idempotent else 0
         elif not stopped:
             log.error("The tool %s raised.", tool.name, exc_info=error)
         cause = stopped or ("undeclared_host" if isinstance(error, HostNotAllowed) else "error")
-        return outcome_for(f"write_{cause}" if changes else cause)
+        outcome = outcome_for(f"write_{cause}" if changes else cause)
+        outcome.retry_after = retry_after
+        return outcome
 
     def recognised(self, error: BaseException) -> ToolError | None:
         if isinstance(error, ToolError):

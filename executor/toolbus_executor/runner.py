@@ -53,10 +53,14 @@ class Execution:
             return doubt or outcome_for("deadline")
         attempt = partial(self._traced_attempt, self.call.trace) if self.call.trace else self._attempt
         outcome = await attempt(left)
+        pause = outcome.retry_after
+        if pause and outcome.effect == "unknown":
+            # Only a second attempt can end the doubt, so it keeps time to run. The model must not try again.
+            pause, outcome.retry_after = min(pause, int(self._time_left() * 500)), 0
         if outcome.code != Code.OK and self._may_retry(outcome):
             doubt = outcome if self.call.tool.write else None
             self._pause = self._task.get_loop().create_future()
-            await asyncio.wait([self._pause], timeout=min(outcome.retry_after / 1000, self.call.tool.timeout))
+            await asyncio.wait([self._pause], timeout=min(pause / 1000, self.call.tool.timeout))
             if self.cancelled:
                 return doubt or outcome_for("stopped")
             self.call.reread()

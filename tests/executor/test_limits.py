@@ -262,13 +262,20 @@ async def test_a_call_in_line_for_a_lock_hears_at_once_that_it_is_cancelled(harn
     await shop.started(2)
 
 
-async def test_cancelling_ends_the_pause_before_a_second_attempt(harness):
-    shop = Shop().add("look", "read", ToolError("RETRYABLE", "Later.", retry_after=500), timeout=600)
+@pytest.mark.parametrize(
+    ("effect", "options", "code"),
+    [("read", {}, "CANCELLED"), ("write", {"idempotent": True}, "OUTCOME_UNKNOWN")],
+)
+async def test_cancelling_ends_the_pause_before_a_second_attempt(harness, effect, options, code):
+    shop = Shop().add(
+        "try", effect, ToolError("RETRYABLE", "Later.", retry_after=500), timeout=600, **options
+    )
     run = (await harness(shop.tools)).run()
-    pending = await run.call("look", wait=0)
+    pending = await run.call("try", wait=0)
     await shop.started()
 
-    assert ((await run.cancel(pending.call_id)).code, len(shop.ran)) == ("CANCELLED", 1)
+    result = await run.cancel(pending.call_id)
+    assert (result.code, result.retry_after, len(shop.ran)) == (code, None, 1)
 
 
 async def test_many_revocations_are_listed_whole_and_only_to_their_tenant(harness):
