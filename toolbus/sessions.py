@@ -10,6 +10,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pydantic import ValidationError
+
 from toolbus_schemas.envelope import (
     Claims,
     Kind,
@@ -25,6 +27,7 @@ from toolbus_schemas.settings import FleetSettings, IssuerSettings
 
 _FORMAT = "tbs1"
 _MAX_TTL_SECONDS = 24 * 3600
+_KEYWORDS: dict[object, str] = {"sub": "user", "sid": "session_id", "ext": "claims"}  # for claims
 
 
 class Session:
@@ -139,23 +142,28 @@ class Issuer:
         if not 0 < seconds <= _MAX_TTL_SECONDS:
             raise ValueError("ttl must be above 0 and at most a day. Renew a session to keep it longer.")
         keys, now = self._keys.current(), self._clock()
-        signed = Claims(
-            iss=keys.active("signing").issuer,
-            aud=self._fleet,
-            iat=int(now),
-            exp=math.ceil(now + seconds),
-            sid=os.urandom(12).hex() if session_id is None else session_id,
-            tenant=tenant,
-            sub=user,
-            roles=tuple(roles),
-            service=service,
-            kind=kind,
-            ext=dict(claims) if claims else None,
-            tools=None if tools is None else frozenset(tools),
-            max_rounds=max_rounds,
-            max_calls=max_calls,
-            max_session_calls=max_session_calls,
-            untrusted=untrusted,
-        )
+        try:
+            signed = Claims(
+                iss=keys.active("signing").issuer,
+                aud=self._fleet,
+                iat=int(now),
+                exp=math.ceil(now + seconds),
+                sid=os.urandom(12).hex() if session_id is None else session_id,
+                tenant=tenant,
+                sub=user,
+                roles=tuple(roles),
+                service=service,
+                kind=kind,
+                ext=dict(claims) if claims else None,
+                tools=None if tools is None else frozenset(tools),
+                max_rounds=max_rounds,
+                max_calls=max_calls,
+                max_session_calls=max_session_calls,
+                untrusted=untrusted,
+            )
+        except ValidationError as error:
+            problem = error.errors()[0]
+            claim = problem["loc"][0]
+            raise ValueError(f"{_KEYWORDS.get(claim, claim)} is not valid. {problem['msg']}.") from None
         key = os.urandom(SESSION_KEY_BYTES)
         return Session(sign_envelope(signed, key, keys), key, signed)

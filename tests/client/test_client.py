@@ -42,7 +42,17 @@ async def test_a_session_travels_as_text_and_is_otherwise_hidden(h):
 
 @pytest.mark.parametrize(
     "wrong",
-    [{"roles": "admin"}, {"tenant": ""}, {"ttl": 0}, {"ttl": 10**6}, {"kind": "root"}, {"max_calls": -1}],
+    [
+        {"roles": "admin"},
+        {"tenant": ""},
+        {"ttl": 0},
+        {"ttl": 10**6},
+        {"kind": "root"},
+        {"max_calls": -1},
+        {"user": 17},
+        {"session_id": ""},
+        {"claims": {"a": object()}},
+    ],
 )
 async def test_the_issuer_refuses_a_wrong_claim(h, wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
