@@ -18,8 +18,10 @@ from pydantic import ValidationError
 from pydantic_ai.capabilities import HandleDeferredToolCalls, Hooks
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 
+from tests.executor.shop import Shop as Scripted
 from tests.frameworks.drivers import LangGraph, OpenAIAgents, PydanticAI, calls
 from toolbus.frameworks import langgraph as for_langgraph
+from toolbus.frameworks.link import PerTool
 from toolbus.frameworks.openai_agents import FleetAgent, approval_id
 from toolbus.frameworks.pydantic_ai import FleetTools
 from toolbus.providers import portable_name
@@ -336,3 +338,9 @@ async def test_langgraph_an_edit_stands_and_a_completed_call_does_not(shop):
     await agent.ask([("book", '{"n": 1}', "a"), ("book", '{"n": 20', "b")])
     assert shop.done == ["book 7"]
     assert agent.read[1].startswith("Error INVALID_ARGS")
+
+
+async def test_an_adapter_refuses_two_tools_that_would_share_a_name(harness):
+    tools = Scripted().add("a.b", "read").add(portable_name("a.b"), "read").tools
+    with pytest.raises(ValueError, match=r"'a\.b' and .* would share a name"):
+        await PerTool(str).of((await harness(tools)).run())

@@ -12,6 +12,7 @@ from toolbus.client import Client
 from toolbus.client.renewal import Refresh
 from toolbus.client.requests import Arguments, encode_arguments
 from toolbus.client.run import Run
+from toolbus.providers.names import check_distinct, portable_name
 from toolbus.results import Result
 from toolbus.sessions import Session
 from toolbus_schemas.catalog import ToolInfo
@@ -41,13 +42,18 @@ class PerTool(Generic[T]):
 
     def __init__(self, build: Callable[[ToolInfo], T]) -> None:
         self._build = build
-        self._built: dict[int, T] = {}
+        self._built: dict[int, tuple[str, T]] = {}
 
-    async def of(self, run: Run) -> list[T]:
-        return [self._built.get(id(tool)) or self._add(tool) for tool in await run.catalog()]
+    async def of(self, run: Run) -> dict[str, T]:
+        """By the name that the model sees."""
+        tools = await run.catalog()
+        named = dict(self._built.get(id(tool)) or self._add(tool) for tool in tools)
+        if len(named) < len(tools):
+            check_distinct(tool.name for tool in tools)
+        return named
 
-    def _add(self, tool: ToolInfo) -> T:
-        built = self._built[id(tool)] = self._build(tool)
+    def _add(self, tool: ToolInfo) -> tuple[str, T]:
+        built = self._built[id(tool)] = portable_name(tool.name), self._build(tool)
         weakref.finalize(tool, self._built.pop, id(tool), None)
         return built
 

@@ -71,15 +71,13 @@ class FleetAgent(Agent[C]):
         """The SDK calls this before each turn, and when it resumes."""
         if not isinstance(self.hooks, _Hooks):
             self.hooks = _Hooks(self.hooks or AgentHooks())
-        own, offered = await super().get_all_tools(run_context), await _TOOLS.of(self._link.run())
-        if len(tools := {tool.name: tool for tool in offered}) < len(offered):
-            raise ValueError("Two of the fleet's tools would share a name: rename one.")
+        own, tools = await super().get_all_tools(run_context), await _TOOLS.of(self._link.run())
         if shared := tools.keys() & {tool.name for tool in own}:
             raise ValueError(f"The agent and the fleet both have a tool {min(shared)!r}. Remove the agent's.")
         gate = _Gate.of(run_context)
         gate.tools = tools
         await gate.take_up(self)
-        return [*own, *offered]
+        return [*own, *tools.values()]
 
 
 def approval_id(state: RunState[Any, Any], item: ToolApprovalItem) -> str | None:

@@ -177,10 +177,10 @@ class _Toolset(AbstractToolset[Any]):
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         return {
-            tool.name: ToolsetTool(
+            name: ToolsetTool(
                 toolset=self, tool_def=tool, max_retries=ctx.max_retries, args_validator=_AS_WRITTEN
             )
-            for tool in await _DEFINITIONS.of(self.run)
+            for name, tool in (await _DEFINITIONS.of(self.run)).items()
         }
 
     async def call_tool(

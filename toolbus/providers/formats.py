@@ -8,7 +8,7 @@ import orjson
 
 from toolbus_schemas.catalog import ToolInfo
 
-from .names import portable_name
+from .names import check_distinct, portable_name
 from .schemas import for_gemini, loose
 from .strict import ANTHROPIC, OPENAI, strict
 
@@ -76,8 +76,5 @@ def definitions(format: str, tools: Sequence[ToolInfo]) -> Definitions:
 def definitions_json(format: str, tools: Sequence[ToolInfo]) -> bytes:
     if format not in _EXPORTS:
         raise ValueError(f"Unknown format {format!r}. The formats are: {', '.join(FORMATS)}.")
-    owners: dict[str, str] = {}
-    for tool in tools:
-        if (owner := owners.setdefault(portable_name(tool.name), tool.name)) != tool.name:
-            raise ValueError(f"The tools {owner!r} and {tool.name!r} would share a name: rename one.")
+    check_distinct(tool.name for tool in tools)
     return orjson.dumps(_EXPORTS[format](tools))

@@ -30,14 +30,11 @@ def _bad_schema(error: jsonschema_rs.ValidationError) -> ValueError:
     return ValueError(message)
 
 
-def _constant_texts(schema: Schema) -> dict[str, str]:
-    fields = schema.get("properties", {}) if isinstance(schema, dict) else {}
-    allowed = {
-        name: [sub["const"]] if "const" in sub else sub.get("enum", ())
-        for name, sub in fields.items()
-        if isinstance(sub, dict)
-    }
-    return {name: only[0] for name, only in allowed.items() if len(only) == 1 and type(only[0]) is str}
+def _tags(schema: Schema) -> Iterator[tuple[str, Schema, Any]]:
+    """The name, schema and value of each field that can have only one value."""
+    for name, sub in schema.get("properties", {}).items() if isinstance(schema, dict) else ():
+        if isinstance(sub, dict) and ("const" in sub or len(sub.get("enum", ())) == 1):
+            yield name, sub, sub["const"] if "const" in sub else sub["enum"][0]
 
 
 class Rules:
@@ -117,16 +114,12 @@ class Rules:
 
     def mistagged(self, branch: Schema, value: Any) -> dict[str, Schema]:
         """The fields of constant value by which an object says that it is not this branch of a union."""
-        branch = self.resolve(branch)
-        if type(value) is not dict or not isinstance(branch, dict):
+        if type(value) is not dict:
             return {}
         return {
             name: sub
-            for name, sub in branch.get("properties", {}).items()
-            if isinstance(sub, dict)
-            and ("const" in sub or len(sub.get("enum", ())) == 1)
-            and value.get(name) is not None
-            and not self.accepts(sub, value[name])
+            for name, sub, _ in _tags(self.resolve(branch))
+            if value.get(name) is not None and not self.accepts(sub, value[name])
         }
 
     def narrowed(self, branches: list[Schema], value: Any) -> list[Schema]:
@@ -138,7 +131,10 @@ class Rules:
         return by_tag.get(tag, branches) if type(tag) is str else branches
 
     def _by_tag(self, branches: list[Schema]) -> tuple[str, dict[str, list[Schema]]]:
-        constants = [_constant_texts(self.resolve(branch)) for branch in branches]
+        constants = [
+            {name: tag for name, _, tag in _tags(self.resolve(branch)) if type(tag) is str}
+            for branch in branches
+        ]
         values = Counter(name for name, _ in {pair for own in constants for pair in own.items()})
         field = max(sorted(values), key=values.__getitem__, default="")
         pairs = [(branch, own.get(field)) for branch, own in zip(branches, constants, strict=True)]

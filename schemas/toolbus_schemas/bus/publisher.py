@@ -13,7 +13,6 @@ import time
 from collections import defaultdict, deque
 from contextlib import suppress
 from functools import partial
-from itertools import islice
 
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
@@ -195,33 +194,29 @@ class KafkaPublisher:
         self._router.wake()
 
     def _retry(self, where: _Partition) -> None:
-        # A record that can wait long must not keep those behind it, or those that would join its batch.
-        queue, now = self._queues[where], time.time()
-        if queue[-1].expires < math.inf and now - queue[-1].opened > _FILLING_SECONDS:
+        # A record that can wait long must not keep those that would join its batch.
+        last = self._queues[where][-1]
+        if last.expires < math.inf and time.time() - last.opened > _FILLING_SECONDS:
             self._filling.pop(where, None)
-        for batch in [batch for batch in islice(queue, 1, None) if batch.expires < now]:
-            queue.remove(batch)
-            batch.settle(False)
-            if self._filling.get(where) is batch:
-                del self._filling[where]
         if self._drop_expired(where):
             self._loop.call_later(RETRY_SECONDS, self._await_leader, where)
 
-    def _settle_first(self, where: _Partition, delivered: bool) -> bool:
+    def _settle(self, where: _Partition, batches: list[_Batch], delivered: bool) -> bool:
         """Returns whether the partition has more batches."""
         queue = self._queues[where]
-        queue.popleft().settle(delivered)
+        for batch in batches:
+            queue.remove(batch)
+            batch.settle(delivered)
+            if self._filling.get(where) is batch:
+                del self._filling[where]
         if not queue:
             del self._queues[where]
-            self._filling.pop(where, None)
         return bool(queue)
 
     def _drop_expired(self, where: _Partition) -> bool:
         """Returns whether the partition has more batches."""
-        while self._queues[where][0].expires < time.time():
-            if not self._settle_first(where, False):
-                return False
-        return True
+        now = time.time()
+        return self._settle(where, [batch for batch in self._queues[where] if batch.expires < now], False)
 
     async def _produce(self, leader: Address) -> None:
         due = self._due[leader]
@@ -258,7 +253,7 @@ class KafkaPublisher:
             if code:
                 cause = refusal(where[0], code) or f"{where[0]} refused a batch: {codes.name(code)}."
                 self._warnings.say(f"Records were not delivered. {cause}")
-            if self._settle_first(where, not code):
+            if self._settle(where, [queue[0]], not code):
                 self._route(where)
         else:
             if code == codes.NOT_ENOUGH_REPLICAS:
@@ -279,8 +274,7 @@ class KafkaPublisher:
             elif cause or (leaders and number not in leaders):
                 cause = cause or f"{topic} has no such partition."
                 self._warnings.say(f"Records were not delivered. {cause}")
-                while self._settle_first(where, False):
-                    pass
+                self._settle(where, list(self._queues[where]), False)
             else:
                 self._retry(where)
 
