@@ -9,17 +9,14 @@ from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, Self, TypeVar, cast
-from weakref import WeakValueDictionary
 
 import httpx
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from toolbus_executor.hosts import DEFAULT_PORTS, HostNotAllowed, Origin, require_declared
+from toolbus_executor.hosts import DEFAULT_PORTS, HostNotAllowed, Origin, Shares, require_declared
 
 __all__ = ["Egress", "HostNotAllowed"]
 
-# Counted for each host alone, so a slow one makes only its own callers wait.
-CONNECTIONS_PER_HOST = 100
 # Counted over all hosts, because a wildcard lets a model choose any number of them.
 IDLE_CONNECTIONS = 200
 
@@ -41,14 +38,18 @@ class Egress:
         """Load what the first request would: a fifth of a second, for which it would hold up every call."""
         httpx.HTTPTransport(verify=self._tls).close()
 
-    def client(self, hosts: Sequence[str], deadline: float) -> httpx.AsyncClient:
+    def client(
+        self, hosts: Sequence[str], deadline: float, tenant: str = "", tool: str = ""
+    ) -> httpx.AsyncClient:
         """A client for one call. `deadline` is in `time.monotonic()` seconds."""
-        transport = _AsyncTransport(self._pool, _Bounds(hosts, deadline))
+        transport = _AsyncTransport(self._pool, _Bounds(hosts, deadline, tenant, tool))
         return _AsyncClient(transport=transport, timeout=None, follow_redirects=True, trust_env=False)
 
-    def blocking_client(self, hosts: Sequence[str], deadline: float) -> httpx.Client:
+    def blocking_client(
+        self, hosts: Sequence[str], deadline: float, tenant: str = "", tool: str = ""
+    ) -> httpx.Client:
         """The same for a plain `def` handler."""
-        transport = _BlockingTransport(self._blocking_pool, _Bounds(hosts, deadline))
+        transport = _BlockingTransport(self._blocking_pool, _Bounds(hosts, deadline, tenant, tool))
         return _BlockingClient(transport=transport, timeout=None, follow_redirects=True, trust_env=False)
 
     async def close(self) -> None:
@@ -70,6 +71,8 @@ class _Bounds:
 
     hosts: Sequence[str]
     deadline: float
+    tenant: str
+    tool: str
 
     def admit(self, request: httpx.Request) -> Origin:
         url = request.url
@@ -105,17 +108,10 @@ class _Pool(Generic[Connection, Slots]):
 
     def __init__(self, connect: Callable[[], Connection], make_slots: Callable[[int], Slots]) -> None:
         self._connect = connect
-        self._make_slots = make_slots
-        self._slots: WeakValueDictionary[Origin, Slots] = WeakValueDictionary()
+        self.shares = Shares(make_slots)
         self._idle: list[tuple[Origin, Connection]] = []
         self._closed = False
         self._lock = threading.Lock()
-
-    def slots(self, origin: Origin) -> Slots:
-        with self._lock:
-            return self._slots.get(origin) or self._slots.setdefault(
-                origin, self._make_slots(CONNECTIONS_PER_HOST)
-            )
 
     def take(self, origin: Origin) -> Connection:
         with self._lock:
@@ -140,7 +136,7 @@ class _Pool(Generic[Connection, Slots]):
 
 
 def _all_busy(origin: Origin) -> httpx.PoolTimeout:
-    return httpx.PoolTimeout(f"All {CONNECTIONS_PER_HOST} connections to {origin} are busy.")
+    return httpx.PoolTimeout(f"All connections to {origin} that this call may use are busy.")
 
 
 @dataclass
@@ -150,14 +146,13 @@ class _AsyncTransport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         origin = self.bounds.admit(request)
-        slots = self.pool.slots(origin)
-        try:
-            async with asyncio.timeout(self.bounds.cut_timeouts(request)["pool"]):
-                await slots.acquire()
-        except TimeoutError:
-            raise _all_busy(origin) from None
         async with AsyncExitStack() as held:
-            held.callback(slots.release)
+            try:
+                async with asyncio.timeout(self.bounds.cut_timeouts(request)["pool"]):
+                    for slots in self.pool.shares.of(origin, self.bounds.tenant, self.bounds.tool):
+                        await held.enter_async_context(slots)
+            except TimeoutError:
+                raise _all_busy(origin) from None
             self.bounds.cut_timeouts(request)
             connection = self.pool.take(origin)
             try:
@@ -183,11 +178,12 @@ class _BlockingTransport(httpx.BaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         origin = self.bounds.admit(request)
-        slots = self.pool.slots(origin)
-        if not slots.acquire(timeout=self.bounds.cut_timeouts(request)["pool"]):
-            raise _all_busy(origin)
+        ends = time.monotonic() + self.bounds.cut_timeouts(request)["pool"]
         with ExitStack() as held:
-            held.callback(slots.release)
+            for slots in self.pool.shares.of(origin, self.bounds.tenant, self.bounds.tool):
+                if not slots.acquire(timeout=ends - time.monotonic()):
+                    raise _all_busy(origin)
+                held.callback(slots.release)
             self.bounds.cut_timeouts(request)
             connection = self.pool.take(origin)
             held.callback(self._give_back, origin, connection)

@@ -1,4 +1,4 @@
-"""The rule for which hosts a tool may reach.
+"""Which hosts a tool may reach, and over how many connections.
 
 | Declaration | Allows |
 |---|---|
@@ -11,13 +11,19 @@ The rule is about names: it trusts DNS for the names that a tool declares.
 """
 
 import re
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
 from toolbus_schemas.text import visible
 
 DEFAULT_PORTS = {"https": 443, "http": 80}
+# Counted for each host alone, so a slow one makes only its own callers wait.
+CONNECTIONS_PER_HOST = 400
+
+Semaphore = TypeVar("Semaphore")
 
 _NAME = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*"
 # A wildcard needs two labels after it, the last not a number, so that it spans no TLD and no addresses.
@@ -42,13 +48,31 @@ class Origin(NamedTuple):
         return f"{self.scheme}://{host}:{self.port}"
 
     def covers(self, other: "Origin") -> bool:
-        if not self.host.startswith("*."):
-            return self == other
+        """For a wildcard."""
         return (
             (self.scheme, self.port) == (other.scheme, other.port)
             and other.host.endswith(self.host[1:])
             and _PLAIN_NAME.fullmatch(other.host) is not None
         )
+
+
+class Shares(Generic[Semaphore]):
+    """As with an executor's calls, a tenant may hold a quarter of a host's connections, and a tool half."""
+
+    def __init__(self, make: Callable[[int], Semaphore]) -> None:
+        self._make = make
+        self._in_use: WeakValueDictionary[Hashable, Semaphore] = WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def of(self, host: Hashable, tenant: str, tool: str) -> list[Semaphore]:
+        """Acquire them in this order, so that who is over its share waits without holding a wider one."""
+        parts = {(host, "tenant", tenant): 4, (host, "tool", tool): 2, host: 1}
+        with self._lock:
+            return [
+                self._in_use.get(key)
+                or self._in_use.setdefault(key, self._make(CONNECTIONS_PER_HOST // part))
+                for key, part in parts.items()
+            ]
 
 
 def check_hosts(hosts: Iterable[str]) -> None:
@@ -61,11 +85,18 @@ def check_hosts(hosts: Iterable[str]) -> None:
 
 def require_declared(origin: Origin, hosts: Iterable[str]) -> None:
     """Raise HostNotAllowed unless one of the declarations covers `origin`."""
-    if not any(_parse(declaration).covers(origin) for declaration in hosts):
+    exact, wildcards = _declared(tuple(hosts))
+    if origin not in exact and not any(wildcard.covers(origin) for wildcard in wildcards):
         raise HostNotAllowed(f"{visible(str(origin))} is not among the tool's declared hosts.")
 
 
 @lru_cache(maxsize=4096)
+def _declared(hosts: tuple[str, ...]) -> tuple[set[Origin], set[Origin]]:
+    origins = set(map(_parse, hosts))
+    wildcards = {origin for origin in origins if origin.host.startswith("*.")}
+    return origins - wildcards, wildcards
+
+
 def _parse(declaration: str) -> Origin:
     if found := _DECLARATION.fullmatch(declaration.lower()):
         scheme = found["scheme"] or "https"

@@ -77,15 +77,15 @@ async def egress(monkeypatch):
 def get(request, egress):
     """One call's request, written as a handler would, closing its client."""
 
-    def blocking(url, hosts, deadline, options):
-        with egress.blocking_client(hosts, deadline) as client:
+    def blocking(url, bounds, options):
+        with egress.blocking_client(*bounds) as client:
             return client.get(url, **options)
 
-    async def get(url, *backends, seconds=30, **options):
-        hosts, deadline = [backend.url for backend in backends], time.monotonic() + seconds
+    async def get(url, *backends, seconds=30, tenant="acme", tool="fetch", **options):
+        bounds = [backend.url for backend in backends], time.monotonic() + seconds, tenant, tool
         if request.param == "blocking":
-            return await asyncio.to_thread(blocking, url, hosts, deadline, options)
-        async with egress.client(hosts, deadline) as client:
+            return await asyncio.to_thread(blocking, url, bounds, options)
+        async with egress.client(*bounds) as client:
             return await client.get(url, **options)
 
     return get
@@ -154,7 +154,7 @@ async def test_nothing_is_sent_after_the_deadline(start, get):
 
 
 async def test_a_slow_host_uses_up_only_its_own_connections(start, get, monkeypatch):
-    monkeypatch.setattr(module, "CONNECTIONS_PER_HOST", 1)
+    monkeypatch.setattr("toolbus_executor.hosts.CONNECTIONS_PER_HOST", 4)  # one for a tenant
     slow, fast = await start(), await start()
     hanging = asyncio.create_task(get(f"{slow.url}/hang", slow))
     await slow.asked.wait()
@@ -167,9 +167,28 @@ async def test_a_slow_host_uses_up_only_its_own_connections(start, get, monkeypa
     assert (await get(slow.url, slow)).text == "ok"
 
 
+async def test_no_tenant_or_tool_takes_all_of_a_hosts_connections(start, get, monkeypatch):
+    monkeypatch.setattr("toolbus_executor.hosts.CONNECTIONS_PER_HOST", 4)
+    api, hanging = await start(), []
+    for tenant, tool, refused in [
+        ("a", "slow", {"tenant": "a", "tool": "other"}),
+        ("b", "slow", {"tenant": "c", "tool": "slow"}),
+        ("c", "other", {"tenant": "c", "tool": "third"}),
+        ("d", "third", {"tenant": "e", "tool": "fourth"}),
+    ]:
+        api.asked.clear()
+        hanging.append(asyncio.create_task(get(f"{api.url}/hang", api, tenant=tenant, tool=tool)))
+        await api.asked.wait()
+        with pytest.raises(httpx.PoolTimeout):
+            await get(api.url, api, timeout=0.01, **refused)
+    for writer in api.writers:
+        writer.close()
+    await asyncio.gather(*hanging, return_exceptions=True)
+
+
 @pytest.mark.parametrize("path", ["/hang", "/trickle"])
 async def test_a_cancelled_call_frees_its_connection(start, egress, monkeypatch, path):
-    monkeypatch.setattr(module, "CONNECTIONS_PER_HOST", 1)
+    monkeypatch.setattr("toolbus_executor.hosts.CONNECTIONS_PER_HOST", 4)  # one for a tenant
     api = await start()
     client = egress.client([api.url], time.monotonic() + 30)
     cancelled = asyncio.create_task(client.get(api.url + path))

@@ -36,6 +36,7 @@ def test_a_declaration_allows_its_origin_on_that_scheme_and_port_only(origin):
         "cdn.example.com",
         "xcdn.example.com",
         "a%00.cdn.example.com",
+        "*.cdn.example.com",
     ],
 )
 def test_similar_names_are_refused(host):
@@ -50,6 +51,11 @@ def test_similar_names_are_refused(host):
 def test_bad_declarations(declaration):
     with pytest.raises(ValueError, match="is not a host"):
         check_hosts([declaration])
+
+
+def test_exact_hosts_are_not_searched_one_by_one(monkeypatch):
+    monkeypatch.delattr(Origin, "covers")
+    require_declared(Origin("https", "b.test", 443), ["a.test", "b.test"])
 
 
 def test_a_bare_string_is_not_a_list():
