@@ -186,6 +186,24 @@ async def test_a_write_that_times_out_before_it_is_sent_changed_nothing(tracker,
             assert told(await run.call("create", {"title": "one"})) == ("RETRYABLE", "none")
 
 
+async def test_one_tenants_slow_calls_leave_connections_for_the_others(tracker, monkeypatch):
+    monkeypatch.setattr("toolbus_executor.hosts.CONNECTIONS_PER_HOST", 4)  # one for a tenant
+    options = {"create": OPTIONS["create"] | {"resource": None}}
+    async with tracker.serving(), tracker.executor(options=options) as run:
+        slow = asyncio.create_task(run.call("create", {"title": "hang"}))
+        try:
+            await until(lambda: tracker.writes)
+            waiting = await run.call("create", {"title": "waits"}, wait=0)
+            other = tracker.harness.run(tenant="other", roles=["issues"])
+            assert (await other.call("create", {"title": "passes"})).ok
+            await run.cancel(waiting.call_id)
+            assert (await run.result(waiting.call_id)).effect == "none"
+        finally:
+            (tracker.folder / "go on").touch()
+        assert (await slow).ok
+    assert tracker.writes == ["hang", "passes"]
+
+
 async def test_a_process_that_dies_gives_true_effects_and_is_started_again(fleet, tracker, monkeypatch):
     monkeypatch.setenv("TOOLBUS_SECRET_OTHER", "the executor's own")
     worker = await fleet.worker(tracker.toolbox(tracker.stdio))

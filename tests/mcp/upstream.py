@@ -35,6 +35,9 @@ def upstream(folder):
                 print(title, file=log)
         if title == "die":
             os._exit(1)
+        if title == "hang":
+            while not (folder / "go on").exists():
+                await asyncio.sleep(0.01)
         if title == "error":
             return said("The database went away", is_error=True)
         if title == "pid":

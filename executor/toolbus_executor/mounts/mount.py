@@ -6,7 +6,7 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -16,6 +16,7 @@ from toolbus_schemas.redaction import Redactor
 from toolbus_schemas.settings import SettingsError
 
 from ..context import Context
+from ..hosts import Shares
 from ..options import ToolError, error_code
 from ..tools import Tool, ToolOptions
 from .pins import Pin, UpstreamError, read_pins
@@ -59,6 +60,7 @@ class Mount:
         self._misfit: ValueError | None = None
         self._tools = {tool: self._register_pinned(toolbox, tool) for tool in options}
         self._connection: Connection | None = None
+        self._shares = Shares(asyncio.Semaphore)
         self._users = 0
 
     def register(self, toolbox: Toolbox, tool: str, pin: Pin) -> Tool:
@@ -142,24 +144,28 @@ class Mount:
         from mcp import MCPError
 
         connection = cast("Connection", self._connection)
-        client = await self._ready(connection, self._tools[name], ctx)
-        try:
-            result = await connection.call(client, name, arguments)
-        except MCPError as error:
-            raise self._failure(name, error.message, "RETRYABLE") from None
+        async with AsyncExitStack() as held:
+            client = await self._ready(connection, self._tools[name], ctx, held)
+            try:
+                result = await connection.call(client, name, arguments)
+            except MCPError as error:
+                raise self._failure(name, error.message, "RETRYABLE") from None
         text = "\n".join(map(_text_of, result.content))
         if result.is_error:
             raise self._failure(name, text, "TOOL_FAILED")
         value = text if result.structured_content is None else result.structured_content
         return from_json(self._redactor.json(to_json(value)))
 
-    async def _ready(self, connection: Connection, tool: Tool, ctx: Context) -> Client:
+    async def _ready(self, connection: Connection, tool: Tool, ctx: Context, held: AsyncExitStack) -> Client:
         """Nothing is sent yet, so each error from here is sure of its effect.
 
         A write always checks first. It then never runs under a changed definition, and a server that died
         while idle does not make its outcome unknown.
         """
         try:
+            # Over HTTP, each call takes a connection.
+            for slots in self._shares.of(self.name, ctx.tenant, tool.name) if self.server.url else ():
+                await held.enter_async_context(slots)
             client = connection.client if connection.client and not tool.write else await connection.checked()
         except asyncio.CancelledError:
             if not ctx.cancelled:

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from toolbus_schemas.settings import SettingsError
 
+from ..hosts import CONNECTIONS_PER_HOST
 from .pins import Pin
 
 if TYPE_CHECKING:
@@ -60,8 +61,15 @@ class Server:
         async with AsyncExitStack() as stack:
             target: Any
             if self.url:
-                # A call's own timeout bounds the wait for its answer.
-                http = httpx2.AsyncClient(headers=dict(self.headers), timeout=httpx2.Timeout(10, read=None))
+                http = httpx2.AsyncClient(
+                    headers=dict(self.headers),
+                    # A call's own timeout bounds the wait for its answer.
+                    timeout=httpx2.Timeout(10, read=None),
+                    # More than calls can take, or slow calls would keep a listing waiting.
+                    limits=httpx2.Limits(
+                        max_connections=CONNECTIONS_PER_HOST + 100, max_keepalive_connections=20
+                    ),
+                )
                 await stack.enter_async_context(http)
                 target = streamable_http_client(self.url, http_client=http, keep_open_on_network_error=True)
             else:
