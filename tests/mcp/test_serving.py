@@ -93,7 +93,7 @@ async def test_stdio_follows_a_renewed_file_and_dedupes_across_processes(fleet, 
         renewed = fleet.session(roles=["admin"], session_id=session.id).dumps()
         file.write_text(renewed[:100])
         assert about(await client.call_tool("audit", SEAT))["code"] == "FORBIDDEN"
-        file.write_text(renewed)
+        file.write_text(renewed, encoding="utf-16")
         assert about(await client.call_tool("audit", SEAT))["code"] == "OK"
         file.unlink()
         with pytest.raises(mcp.MCPError, match="TOOLBUS_MCP_SESSION_FILE cannot be read"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+import json
 import logging
 import time
 from pathlib import Path
@@ -117,6 +118,7 @@ class BearerSessions:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_bytes().decode(errors="replace")
+        raw = path.read_bytes()
+        return raw.decode(json.detect_encoding(raw), "replace")  # PowerShell's `>` writes UTF-16
     except OSError as error:
         raise SettingsError(f"TOOLBUS_MCP_SESSION_FILE cannot be read: {error.strerror}.") from None
