@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import logging
+import multiprocessing
 import os
 import re
 import threading
@@ -87,6 +88,16 @@ async def leave(ctx, args: Gate):
     with suppress(KeyboardInterrupt):
         await asyncio.gather(parse(KeyboardInterrupt()))
     await asyncio.gather(parse(SystemExit(2)))
+
+
+@tools.tool(effect="read", roles=[], timeout=120)
+def fork(ctx, args: Gate):
+    ended, left = (multiprocessing.get_context("fork").Process(target=time.sleep, args=[120]) for _ in "ab")
+    left.start()
+    ended.start()
+    ended.terminate()
+    ended.join(60)
+    return [ended.exitcode, left.pid]
 
 
 @tools.tool(effect="write", roles=[])

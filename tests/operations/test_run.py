@@ -106,6 +106,17 @@ async def test_an_exit_in_a_task_of_a_tool_fails_only_that_call(fleet, processes
     assert await executor.stop() == 0
 
 
+async def test_a_signal_for_a_tools_child_reaches_only_it_and_none_outlives_the_executor(fleet):
+    executor = await fleet.spawn(TARGET).ready()
+    run = (await fleet.client()).run(fleet.session())
+    exit_code, left = (await run.call("fork")).value
+    child = psutil.Process(left)
+    assert exit_code == -signal.SIGTERM
+    assert (await run.call("pid")).ok and "Draining" not in executor.log
+    assert await executor.stop() == 0
+    await until(lambda: gone(child))
+
+
 async def test_processes_share_a_port_and_one_that_dies_is_replaced_and_all_drain(fleet, tmp_path):
     executor = await fleet.spawn(TARGET, "--processes", "2", **WATCHED).ready()
     port, client = Port(executor), await fleet.client()

@@ -24,6 +24,7 @@ from toolbus_schemas.telemetry import own_tracer_provider
 
 from .board import REPORT_SECONDS, Board, Phase, Report
 from .errors import EXPLAINED, ExecutorFailed, summary
+from .forks import own_children
 from .monitor import monitored
 from .tally import Tally
 
@@ -34,10 +35,11 @@ def run_loop(work: Coroutine[Any, Any, None]) -> None:
     """Run an executor to its end. Its loop is left open, since closing it would wait for hung threads."""
     loop = uvloop.new_event_loop()
     task = loop.create_task(work)
-    while not task.done():
-        # In a task that a tool started, either stops the loop. Whoever awaits that task gets the error.
-        with suppress(SystemExit, KeyboardInterrupt):
-            loop.run_until_complete(task)
+    with own_children():
+        while not task.done():
+            # In a task that a tool started, either stops the loop. Whoever awaits that task gets the error.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_until_complete(task)
     task.result()
 
 
