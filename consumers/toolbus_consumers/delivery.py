@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from toolbus_consumers.findings import Finding, Kind
 from toolbus_consumers.formats import Item
 from toolbus_consumers.parked import Parked
-from toolbus_consumers.sinks import Busy, Receipt, Sink, SinkError, TooLarge
+from toolbus_consumers.sinks import Busy, Receipt, Sink, SinkError, TooLarge, TooSlow
 from toolbus_schemas.text import visible
 
 log = logging.getLogger("toolbus.audit")
@@ -56,12 +56,14 @@ class Delivery:
             try:
                 receipt = await self._sink.send(items)
             except Busy as error:
+                if isinstance(error, TooSlow) and len(items) > 1:
+                    self._warn(str(error))
+                    return refused + await self._in_halves(items)
                 receipt = Receipt(list(items), busy=str(error))
             except TooLarge:
                 if len(items) == 1:
                     return [*refused, (items[0], "larger than the sink takes")]
-                half = len(items) // 2
-                return refused + await self._insist(items[:half]) + await self._insist(items[half:])
+                return refused + await self._in_halves(items)
             refused += receipt.refused
             if receipt.busy:
                 if len(receipt.again) < len(items):
@@ -71,6 +73,10 @@ class Delivery:
                 pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
             items = receipt.again
         return refused
+
+    async def _in_halves(self, items: Sequence[Item]) -> list[tuple[Item, str]]:
+        half = len(items) // 2
+        return await self._insist(items[:half]) + await self._insist(items[half:])
 
     def _warn(self, cause: str) -> None:
         if time.monotonic() >= self._warn_at:

@@ -74,7 +74,7 @@ class _Reader:
                     self._take(number, text, orjson.loads(text))
                 except orjson.JSONDecodeError:
                     self._take_broken(number, text, last=not raw.endswith(b"\n"))
-        self._end_batch(at_end=True)
+        self._end_batch()
 
     def _take_broken(self, number: int, text: bytes, last: bool) -> None:
         # Where the next start has written on behind a torn line, as after `>>` or `cat`, a seal follows it.
@@ -83,7 +83,7 @@ class _Reader:
             self._take(number, text, None)
             return
         self._verifier.notes.append(f"{self._at(number)} was cut off in writing, and is left out.")
-        self._end_batch(at_end=True, torn=True)
+        self._end_batch(torn=True)
         if start:
             try:
                 self._take(number, start + rest, orjson.loads(start + rest))
@@ -119,13 +119,13 @@ class _Reader:
             self._found(Kind.ALTERED, where, "this seal's line differs from what was signed")
         self._batch = _Batch(seal, where)
 
-    def _end_batch(self, at_end: bool = False, torn: bool = False) -> None:
+    def _end_batch(self, torn: bool = False) -> None:
         batch, self._batch = self._batch, None
         if batch is None:
             return
         checked = self._check(batch)
         unwritten = range(batch.seal.head["first"] + len(batch.lines), batch.seal.end)
-        if at_end and unwritten and [finding.first for finding in checked.findings] == list(unwritten):
+        if unwritten and [finding.first for finding in checked.findings] == list(unwritten):
             if not torn:
                 self.cut_short.append((checked._replace(events=[]), batch.where))
         else:

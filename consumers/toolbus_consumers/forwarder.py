@@ -33,6 +33,7 @@ DRAIN_SECONDS = 10
 _FETCH_RECORDS = 32
 _REPORT_SECONDS = 60
 _KEY_SECONDS = 1.1  # a key file is read again after a second
+_NO_POSITION = "and Kafka has no record that this group forwarded them, as is usual for a new --name"
 
 
 class Forwarder:
@@ -104,7 +105,9 @@ class Forwarder:
 
     def _check(self, record: Record) -> Checked:
         if isinstance(record, Hole):
-            detail = f"offsets {record.offset} to {record.last} left the topic before they were forwarded"
+            # Kafka forgets a stopped group's position sooner than the events, so none proves nothing.
+            when = "before they were forwarded" if record.offset else _NO_POSITION
+            detail = f"offsets {record.offset} to {record.last} left the topic {when}"
             return Checked(None, [], [Finding(Kind.REMOVED, position(record), detail)])
         return check_record(record.value, position(record), self._keys, self._fleet)
 

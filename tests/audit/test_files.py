@@ -115,6 +115,13 @@ def test_a_restart_may_write_on_behind_a_torn_line(verify):
     assert report.ok and report.chains[0].end == 9 and len(report.notes) == 1
 
 
+def test_a_restart_may_write_on_behind_half_a_batch(verify):
+    values = log.chain(3)
+    half = log.lines(values[:2])[:-1]
+    assert verify(joined([*half, *log.lines(values[1:])])).ok
+    assert named(verify(joined([*half, *log.lines(values[2:])]))) == [("removed", 5, 5)]
+
+
 def test_a_forged_line_cannot_pass_for_a_torn_one(verify):
     first, second = (log.lines([value]) for value in log.chain(2))
     forged = other_user(first[1])

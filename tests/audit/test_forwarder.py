@@ -101,13 +101,16 @@ async def test_a_parked_event_counts_as_an_alert_and_not_as_shipped(topic, hec):
     assert (running.health.shipped, running.health.alerts) == (2, 1)
 
 
-async def test_retention_raises_no_alarm(topic, hec):
+async def test_retention_raises_one_alert_for_a_group_with_no_position(topic, hec):
     values = topic.log.chain(6, 1)
     await topic.write([*values[:3], values[0], *values[3:]])
     async with topic.admin() as admin:
         await admin.delete_records({TopicPartition(topic.name, 0): RecordsToDelete(3)})
     await topic.forward("splunk", **hec.settings)
-    assert sorted(numbers(hec)) == [0, 3, 4, 5] and not alerts(hec)
+    await topic.forward("splunk", **hec.settings)
+    assert sorted(numbers(hec)) == [0, 3, 4, 5]
+    [alert] = hec.alerts()
+    assert "offsets 0 to 2 left the topic and Kafka has no record" in alert["message"]
     assert (await verify_topic(topic.auditor)).ok
 
 

@@ -229,6 +229,19 @@ async def test_rsyslog_with_mutual_tls(tls, tmp_path):
         assert json.loads(output.read_text().split(" ", 4)[4])["actor"]["user"]["uid"] == "ann"
 
 
+async def test_a_syslog_receiver_that_times_out_gets_less_at_once(tmp_path):
+    sink, read = sink_of("syslog", url="tcp://127.0.0.1:1"), []
+
+    def transmit(data):
+        if data.count(b" toolbus - audit - ") > 2:
+            raise TimeoutError
+        read.append(data.count(b" toolbus - audit - "))
+
+    sink._transmit = transmit
+    await send(sink, [event() for _ in range(7)], tmp_path)
+    assert read == [1, 2, 2, 2]
+
+
 async def test_a_syslog_receiver_that_dies_before_reading_is_noticed():
     with socket.create_server(("127.0.0.1", 0)) as server:
         sink = sink_of("syslog", url=f"tcp://127.0.0.1:{server.getsockname()[1]}")

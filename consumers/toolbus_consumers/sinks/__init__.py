@@ -18,6 +18,10 @@ class Busy(Exception):
     """The sink is down or overloaded. Any of the items may have arrived."""
 
 
+class TooSlow(Busy):
+    """The sink did not get through the items in time. It may get through fewer."""
+
+
 class TooLarge(Exception):
     """The sink takes less at once. None of the items has arrived."""
 

@@ -10,7 +10,7 @@ import httpx
 import orjson
 
 from toolbus_consumers.settings import SinkSettings
-from toolbus_consumers.sinks import Busy, SinkError, TooLarge, untrusted
+from toolbus_consumers.sinks import Busy, SinkError, TooLarge, TooSlow, untrusted
 from toolbus_schemas.redaction import Redactor
 from toolbus_schemas.settings import SettingsError
 from toolbus_schemas.text import visible
@@ -51,7 +51,8 @@ class Endpoint:
             for cause in _causes(error):
                 if isinstance(cause, ssl.SSLCertVerificationError):
                     raise untrusted(self.url, cause) from None
-            raise Busy(f"{self.url}: {type(error).__name__} {error}") from None
+            slow = isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout)
+            raise (TooSlow if slow else Busy)(f"{self.url}: {type(error).__name__} {error}") from None
         status = response.status_code
         if status in (408, 429) or status >= 500:
             raise Busy(f"{self.url} answered {status}: {self.quoted(response.text)}")

@@ -13,7 +13,7 @@ from functools import lru_cache
 
 from toolbus_consumers.formats import Format, Item
 from toolbus_consumers.settings import SinkSettings
-from toolbus_consumers.sinks import Busy, Receipt, untrusted
+from toolbus_consumers.sinks import Busy, Receipt, TooSlow, untrusted
 from toolbus_schemas.settings import SettingsError
 
 # Past its limit, by default 8,096 bytes for rsyslog, a receiver cuts a message or splits it in two.
@@ -56,7 +56,7 @@ class Syslog:
         except ssl.SSLCertVerificationError as error:
             raise untrusted(self._url, error) from None
         except OSError as error:
-            raise Busy(f"{self._url}: {error}") from None
+            raise (TooSlow if isinstance(error, TimeoutError) else Busy)(f"{self._url}: {error}") from None
         return receipt
 
     def _transmit(self, data: bytes) -> None:

@@ -271,7 +271,7 @@ class Reader:
             cursor.start_over(earliest)
             self._turns = deque(other for other in self._turns if other.unread)
             return
-        if self._holes and cursor.position and self.cursors.get(number) is cursor:
+        if self._holes and self.cursors.get(number) is cursor:
             first, last = cursor.position, earliest - 1
             hole = Hole(self._topic, number, first, None, None, (), 0, cursor.unfinished, last)
             self._queue(cursor, iter([hole]), 0, first + 1)
