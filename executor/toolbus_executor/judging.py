@@ -88,6 +88,11 @@ class Judge:
         return visible(self._redactor.text(text[: 100 * limit]), limit)
 
 
+def release_frames(error: BaseException) -> None:
+    """An error from a future is in a cycle with its frames, whose locals would await the collector."""
+    error.__traceback__ = error.__context__ = error.__cause__ = None
+
+
 def _fits(data: bytes, most: int) -> bool:
     if len(data) > min(6 * most + 2, _MAX_VALUE_BYTES):
         return False

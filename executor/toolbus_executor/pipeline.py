@@ -21,7 +21,7 @@ from .calls import Call
 from .context import Surroundings
 from .gate import Gate
 from .hints import Hints
-from .judging import Judge
+from .judging import Judge, release_frames
 from .ledger import Ledger, LedgerDown, Seen, Verdict
 from .observer import Observer
 from .outbox import Outbox
@@ -241,8 +241,9 @@ class Pipeline:
     async def _notify(self, hook: Callable[..., Any], seen: Seen) -> None:
         try:
             await self.policy.run_hook(hook, 6 * HOOK_SECONDS, None, approval_request(seen))
-        except Exception:
+        except Exception as error:
             log.exception("The on_approval hook failed. The request waits all the same.")
+            release_frames(error)
 
     async def _resume(self, call: Call) -> bool:
         """Turn a resume into the write that it names. True if there is none, and it has been answered."""

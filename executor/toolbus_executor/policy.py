@@ -11,7 +11,7 @@ from toolbus_schemas.events import Outcome
 
 from .calls import Call, Terms
 from .context import Context, Surroundings
-from .judging import Judge
+from .judging import Judge, release_frames
 from .outcomes import outcome_for
 from .seats import Seat, Threads
 from .toolbox import Toolbox
@@ -69,8 +69,9 @@ class Policy:
         try:
             call.reread()
             value = await self._ask(call.tool.reconcile, call)
-        except Exception:
+        except Exception as error:
             log.exception("The reconcile hook of %s failed, so the outcome stays unknown.", call.name)
+            release_frames(error)
             return None
         if not value:
             return None
@@ -111,9 +112,11 @@ class Policy:
         known = self._judge.recognised(error)
         if known is None:
             log.error("The %s hook of %s failed, so the call is denied.", hook, call.name, exc_info=error)
-            return outcome_for("policy_failed")
-        outcome = self._judge.refusal(call.tool, known)
-        outcome.decision, outcome.reason = "deny", "policy_refused"
+            outcome = outcome_for("policy_failed")
+        else:
+            outcome = self._judge.refusal(call.tool, known)
+            outcome.decision, outcome.reason = "deny", "policy_refused"
+        release_frames(error)
         return outcome
 
 

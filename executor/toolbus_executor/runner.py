@@ -16,7 +16,7 @@ from toolbus_schemas.telemetry import end_span
 
 from .calls import Call
 from .context import Context, Surroundings
-from .judging import Judge
+from .judging import Judge, release_frames
 from .outcomes import outcome_for
 from .seats import Threads
 from .tracing import Trace
@@ -113,7 +113,9 @@ class Execution:
         except BaseException as error:
             if isinstance(error, GeneratorExit) or runner.surroundings.closing:
                 raise
-            return runner.judge.raised(tool, error, self._stopped)
+            outcome = runner.judge.raised(tool, error, self._stopped)
+            release_frames(error)
+            return outcome
         finally:
             self._context = None
             if self._timer:

@@ -1,7 +1,9 @@
 """The faults that one executor shows. test_fleet.py and the chaos suite have the rest."""
 
 import asyncio
+import gc
 import math
+import weakref
 
 import pytest
 import redis
@@ -493,3 +495,25 @@ async def test_an_executor_that_can_no_longer_renew_leases_stops_taking_calls(fl
 
     with pytest.raises(ZeroDivisionError):
         await worker.serve()
+
+
+@pytest.mark.parametrize("where", ["handler", "authorize"])
+async def test_an_error_in_a_thread_does_not_keep_its_locals_for_the_collector(harness, where):
+    held = []
+
+    def fail(*_):
+        rows = set()
+        held.append(weakref.ref(rows))
+        try:
+            raise KeyError
+        except KeyError:
+            raise ToolError("NOT_FOUND") from None
+
+    options = {"authorize": fail} if where == "authorize" else {}
+    h = await harness(Shop().add_plain("look", "read", fail, **options).tools)
+    gc.disable()
+    try:
+        assert (await h.run().call("look")).code == "NOT_FOUND"
+        await until(lambda: held[0]() is None, 20)
+    finally:
+        gc.enable()
