@@ -20,11 +20,13 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolbus_schemas.ids import MAX_DEADLINE_SECONDS
 from toolbus_schemas.redaction import Redactor
 from toolbus_schemas.settings.sources import SECRET_PREFIX
 from toolbus_schemas.text import visible
 
 REFRESH_SECONDS = 2.0
+REPLACED_SECONDS = MAX_DEADLINE_SECONDS  # of redacting a value that a call may still hold
 
 # No doubled separator: `__` marks where the tenant starts.
 _NAME = re.compile(r"[A-Za-z0-9]+(?:[._-][A-Za-z0-9]+)*")
@@ -54,6 +56,7 @@ class Secrets:
         self._directory = directory
         self._variables = _read_variables(self._names, environ)
         self._files: dict[_Key, str | _Unusable] = {}
+        self._last_read: dict[str, float] = {}  # by value
         self._problems: set[_Unusable] = set()
         self._lock = threading.Lock()
         self._lookalikes = {(name, _capitals(tenant)): tenant for name, tenant in self._variables if tenant}
@@ -95,8 +98,11 @@ class Secrets:
                     kept = " Its last value stays in use." if isinstance(files[key], str) else ""
                     log.warning("A secret cannot be read: %s.%s", visible(problem.reason, 1000), kept)
             self._problems = set(problems.values())
+            now = time.monotonic()
+            self._last_read = {v: at for v, at in self._last_read.items() if now - at < REPLACED_SECONDS}
+            self._last_read |= {value: now for value in files.values() if isinstance(value, str)}
             # The redactor learns a value before any handler can.
-            self.redactor.add(value for value in files.values() if isinstance(value, str))
+            self.redactor.hide([*self._variables.values(), *self._last_read])
             self._files = files
 
     def _places(self, name: str, tenant: str) -> list[str]:

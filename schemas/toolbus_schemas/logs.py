@@ -3,11 +3,13 @@
 import json
 import logging
 import math
+import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from opentelemetry import trace
 
@@ -43,8 +45,15 @@ def configure_logging(
     handler.setFormatter(_Formatter(_WRITERS[format], redact or str))
     logging.basicConfig(level=number, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    threading.excepthook = sys.unraisablehook = _log_uncaught
     for name, floor in _FLOORS.items():
         logging.getLogger(name).setLevel(max(number, floor))
+
+
+def _log_uncaught(uncaught: Any) -> None:
+    """Python would print it as it is, secrets and all."""
+    if uncaught.exc_type is not SystemExit:
+        logging.getLogger("toolbus").error("A thread or a finalizer failed.", exc_info=uncaught.exc_value)
 
 
 class _Formatter(logging.Formatter):

@@ -8,7 +8,6 @@ secret's own pattern, which accepts each other character in any spelling, search
 import base64
 import json
 import re
-import threading
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -47,21 +46,22 @@ _CREDENTIAL_FIELD = re.compile(r'(?:key|secret|token|password)"\s*:\s*"((?:[^"\\
 
 
 class Redactor:
-    """Replaces every secret that it was ever given. Safe to use from any thread."""
+    """Any thread may use it, while one at a time calls `hide`."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        self._known: set[str] = set()
-        self._forms: set[_Form] = set()
+        self._forms: dict[str, list[_Form]] = {}
         self._index: _Index | None = None
-        self._lock = threading.Lock()
-        self.add(secrets)
+        self.hide(secrets)
 
-    def add(self, secrets: Iterable[str]) -> None:
-        with self._lock:
-            if new := {secret.strip() for secret in secrets} - self._known - {""}:
-                self._known |= new
-                self._forms.update(form for secret in new for part in _parts(secret) for form in _forms(part))
-                self._index = _Index(self._forms)
+    def hide(self, secrets: Iterable[str]) -> None:
+        """These, and no others."""
+        wanted = {secret.strip() for secret in secrets} - {""}
+        if wanted != self._forms.keys():
+            self._forms = {
+                secret: self._forms.get(secret) or [form for part in _parts(secret) for form in _forms(part)]
+                for secret in wanted
+            }
+            self._index = _Index({form for forms in self._forms.values() for form in forms})
 
     def text(self, text: str) -> str:
         if self._index is None:

@@ -1,5 +1,7 @@
 import json
 import logging
+import sys
+import threading
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -21,6 +23,8 @@ def logged(capsys, monkeypatch):
         levels = [logger.level for logger in loggers]
         with monkeypatch.context() as patch:
             patch.setattr(root, "handlers", [])
+            patch.setattr(threading, "excepthook", threading.excepthook)
+            patch.setattr(sys, "unraisablehook", sys.unraisablehook)
             try:
                 configure_logging("Debug", format, Redactor([SECRET, "48151623"]).text)
                 action()
@@ -108,3 +112,18 @@ def test_libraries_do_not_log_urls_or_records(logged):
 def test_bad_settings_are_named(level, format):
     with pytest.raises(ValueError, match=r'"(loud|xml)" is not a log'):
         configure_logging(level, format)
+
+
+def test_what_a_thread_or_a_finalizer_raises_is_redacted(logged):
+    class Leaky:
+        def __del__(self):
+            raise ConnectionError("key=48151623")
+
+    def action():
+        thread = threading.Thread(target=Leaky.__del__, args=[None])
+        thread.start()
+        thread.join()
+        Leaky()
+
+    raised = [json.loads(line)["exception"].splitlines()[0] for line in logged(action)]
+    assert raised == ["ConnectionError: key=[redacted]"] * 2

@@ -150,3 +150,17 @@ def test_a_file_being_rewritten_keeps_its_value_and_a_deleted_one_does_not(tmp_p
     (tmp_path / "k").unlink()
     secrets.refresh()
     assert secrets.missing() == ["k"]
+
+
+def test_a_replaced_value_is_redacted_for_a_while_and_then_forgotten(tmp_path, monkeypatch):
+    save(tmp_path / "k", b"first-token")
+    secrets = Secrets(["k"], tmp_path, {})
+    save(tmp_path / "k", b"second-token")
+    secrets.refresh()
+    assert secrets.redactor.text("first-token second-token") == "[redacted] [redacted]"
+    monkeypatch.setattr(module, "REPLACED_SECONDS", 0)
+    secrets.refresh()
+    assert secrets.redactor.text("first-token second-token") == "first-token [redacted]"
+    (tmp_path / "k").unlink()
+    secrets.refresh()
+    assert secrets.redactor.text("second-token") == "second-token"
