@@ -110,9 +110,12 @@ class Context(Generic[State]):
     @cached_property
     def http(self) -> httpx.AsyncClient:
         """A pooled client that reaches only the tool's declared hosts, within the call's time."""
-        return self._surroundings.egress.client(self._call.tool.hosts, self._ends)
+        return self._surroundings.egress.client(
+            self._call.tool.hosts, self._ends, self.tenant, self._call.name
+        )
 
     @cached_property
     def blocking_http(self) -> httpx.Client:
         """`http`, for plain handlers."""
-        return self._surroundings.egress.blocking_client(self._call.tool.hosts, self._ends)
+        egress = self._surroundings.egress
+        return egress.blocking_client(self._call.tool.hosts, self._ends, self.tenant, self._call.name)

@@ -38,16 +38,12 @@ class Egress:
         """Load what the first request would: a fifth of a second, for which it would hold up every call."""
         httpx.HTTPTransport(verify=self._tls).close()
 
-    def client(
-        self, hosts: Sequence[str], deadline: float, tenant: str = "", tool: str = ""
-    ) -> httpx.AsyncClient:
+    def client(self, hosts: Sequence[str], deadline: float, tenant: str, tool: str) -> httpx.AsyncClient:
         """A client for one call. `deadline` is in `time.monotonic()` seconds."""
         transport = _AsyncTransport(self._pool, _Bounds(hosts, deadline, tenant, tool))
         return _AsyncClient(transport=transport, timeout=None, follow_redirects=True, trust_env=False)
 
-    def blocking_client(
-        self, hosts: Sequence[str], deadline: float, tenant: str = "", tool: str = ""
-    ) -> httpx.Client:
+    def blocking_client(self, hosts: Sequence[str], deadline: float, tenant: str, tool: str) -> httpx.Client:
         """The same for a plain `def` handler."""
         transport = _BlockingTransport(self._blocking_pool, _Bounds(hosts, deadline, tenant, tool))
         return _BlockingClient(transport=transport, timeout=None, follow_redirects=True, trust_env=False)

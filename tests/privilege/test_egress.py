@@ -190,7 +190,7 @@ async def test_no_tenant_or_tool_takes_all_of_a_hosts_connections(start, get, mo
 async def test_a_cancelled_call_frees_its_connection(start, egress, monkeypatch, path):
     monkeypatch.setattr("toolbus_executor.hosts.CONNECTIONS_PER_HOST", 4)  # one for a tenant
     api = await start()
-    client = egress.client([api.url], time.monotonic() + 30)
+    client = egress.client([api.url], time.monotonic() + 30, "acme", "fetch")
     cancelled = asyncio.create_task(client.get(api.url + path))
     await api.asked.wait()
     waiting = asyncio.create_task(client.get(api.url))
@@ -213,7 +213,7 @@ async def test_idle_connections_are_bounded_and_closed(start, get, egress, monke
 
 async def test_a_client_still_works_after_a_handler_closed_it(start, egress):
     api = await start()
-    client = egress.client([api.url], time.monotonic() + 30)
+    client = egress.client([api.url], time.monotonic() + 30, "acme", "fetch")
     for _ in range(2):
         async with client:
             assert (await client.get(api.url)).text == "ok"

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import resource
 import signal
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
@@ -33,6 +34,9 @@ log = logging.getLogger("toolbus")
 
 def run_loop(work: Coroutine[Any, Any, None]) -> None:
     """Run an executor to its end. Its loop is left open, since closing it would wait for hung threads."""
+    # Tools' connections to a few hosts would use up the usual 1,024 files, and leave none for Redis or Kafka.
+    with suppress(ValueError):  # macOS refuses its own hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     loop = uvloop.new_event_loop()
     task = loop.create_task(work)
     with own_children():
