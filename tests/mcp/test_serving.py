@@ -94,6 +94,9 @@ async def test_stdio_follows_a_renewed_file_and_dedupes_across_processes(fleet, 
         file.write_text(renewed[:100])
         assert about(await client.call_tool("audit", SEAT))["code"] == "FORBIDDEN"
         file.write_text(renewed, encoding="utf-16")
+        with pytest.raises(mcp.MCPError, match="is not UTF-8 text"):
+            await client.call_tool("audit", SEAT)
+        file.write_text(renewed)
         assert about(await client.call_tool("audit", SEAT))["code"] == "OK"
         file.unlink()
         with pytest.raises(mcp.MCPError, match="TOOLBUS_MCP_SESSION_FILE cannot be read"):

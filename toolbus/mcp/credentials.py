@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hmac
-import json
 import logging
 import time
 from pathlib import Path
@@ -118,7 +117,8 @@ class BearerSessions:
 
 def _read(path: Path) -> str:
     try:
-        raw = path.read_bytes()
-        return raw.decode(json.detect_encoding(raw), "replace")  # PowerShell's `>` writes UTF-16
+        return path.read_text(encoding="utf-8")
+    except UnicodeDecodeError:
+        raise SettingsError("TOOLBUS_MCP_SESSION_FILE is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise SettingsError(f"TOOLBUS_MCP_SESSION_FILE cannot be read: {error.strerror}.") from None
