@@ -220,3 +220,21 @@ def test_a_client_that_cannot_start_says_why_and_leaves_no_thread(kafka, fleet_n
     ):
         pass
     assert "toolbus-client" not in [thread.name for thread in threading.enumerate()]
+
+
+async def test_an_exit_in_refresh_reaches_its_caller_and_the_client_goes_on(fleet, served):
+    def script(client):
+        run = client.run(fleet.session(ttl=0.01), refresh=lambda: sys.exit("signed out"))
+        threading.Event().wait(1)
+        with pytest.raises(SystemExit, match="signed out"):
+            run.call("echo", {"n": 1})
+        return client.run(fleet.session()).call("echo", {"n": 2}).value
+
+    assert await asyncio.to_thread(script, served.client) == 2
+
+
+def test_green_threads_are_refused(monkeypatch):
+    client, ident = BlockingClient("agent", kafka="127.0.0.1:1"), threading.get_ident
+    monkeypatch.setattr(threading, "get_ident", lambda: ident())
+    with pytest.raises(RuntimeError, match="needs real threads"), client:
+        pass

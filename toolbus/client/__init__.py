@@ -23,6 +23,7 @@ from .catalogs import Catalogs
 from .desks import Approvals, Operator
 from .renewal import Refresh
 from .run import Run
+from .threads import in_thread
 from .transport import Transport
 
 
@@ -50,7 +51,7 @@ class Client:
         fleet = self._settings.fleet
         async with AsyncExitStack() as stack:
             if provider := own_tracer_provider(self.service):
-                stack.push_async_callback(asyncio.to_thread, provider.shutdown)
+                stack.push_async_callback(in_thread, provider.shutdown)
             tail = await self._bus.tail(topics.results(fleet, self.service))
             stack.push_async_callback(tail.close)
             publisher = await self._bus.publisher()

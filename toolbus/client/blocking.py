@@ -8,6 +8,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 from weakref import WeakSet
 
@@ -30,9 +31,11 @@ class _Background:
     """An event loop on a thread, with an open client."""
 
     def __init__(self, client: Client) -> None:
+        if threading.get_ident.__module__ != "_thread":
+            raise RuntimeError("BlockingClient needs real threads, which gevent or eventlet has replaced.")
         self.client, self.pid = client, os.getpid()
         self._loop = uvloop.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="toolbus-client", daemon=True)
+        self._thread = threading.Thread(target=self._keep_running, name="toolbus-client", daemon=True)
         self._thread.start()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._open, self._guard = True, threading.Lock()
@@ -84,6 +87,12 @@ class _Background:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+
+    def _keep_running(self) -> None:
+        while True:
+            # From `refresh`, either stops the loop. The calling thread gets it as its task's error.
+            with suppress(SystemExit, KeyboardInterrupt):
+                return self._loop.run_forever()
 
     async def _shut(self, kind: type[BaseException] | None) -> None:
         await self.client.__aexit__(kind)  # which answers the calls in flight

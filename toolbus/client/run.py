@@ -206,7 +206,7 @@ class Run:
                 flight.deadline = max(flight.deadline, late)
                 self._transport.send(flight, session)
                 return
-        except Exception:
+        except (Exception, SystemExit):
             log.exception("A call that waited for its turn in the round could not be sent.")
         flight.outcome.set_result(not_sent())
 
