@@ -27,7 +27,11 @@ from toolbus_schemas.settings import FleetSettings, IssuerSettings
 
 _FORMAT = "tbs1"
 _MAX_TTL_SECONDS = 24 * 3600
-_KEYWORDS: dict[object, str] = {"sub": "user", "sid": "session_id", "ext": "claims"}  # for claims
+_KEYWORDS = {"sub": "user", "sid": "session_id", "ext": "claims"}  # for claims
+
+
+class InvalidClaim(ValueError):
+    """Its message starts with the keyword of `issue`, and a colon."""
 
 
 class Session:
@@ -163,7 +167,7 @@ class Issuer:
             )
         except ValidationError as error:
             problem = error.errors()[0]
-            claim = problem["loc"][0]
-            raise ValueError(f"{_KEYWORDS.get(claim, claim)} is not valid. {problem['msg']}.") from None
+            claim = str(problem["loc"][0])
+            raise InvalidClaim(f"{_KEYWORDS.get(claim, claim)}: {problem['msg']}.") from None
         key = os.urandom(SESSION_KEY_BYTES)
         return Session(sign_envelope(signed, key, keys), key, signed)

@@ -31,6 +31,10 @@ def list_requests(identity: Identity, as_json: Json = False) -> None:
     show(rows, as_json, _COLUMNS, empty=cell(empty, 0))
     if not as_json and any(cell(row[name]) != cell(row[name], 0) for row in rows for name in _COLUMNS):
         note("Text that ends in … is cut. Read it whole with `toolbus approvals show ID` before you decide.")
+    if not as_json and (doubted := [request.id for request in requests if request.may_have_run]):
+        note(
+            f"Redis has failed over, so these may have run already. Look in the backend: {' '.join(doubted)}"
+        )
 
 
 @app.command("show", epilog=HOW)

@@ -87,9 +87,7 @@ class Identity:
             fail(f"{source} does not hold a whole session, as `toolbus sessions issue` prints it.", BAD_USAGE)
 
     def issue(self, kind: "Kind", **more: Any) -> "Session":
-        from pydantic import ValidationError
-
-        from toolbus.sessions import Issuer
+        from toolbus.sessions import InvalidClaim, Issuer
         from toolbus_schemas.envelope import ALL_TENANTS
         from toolbus_schemas.keys import KeyFile
         from toolbus_schemas.settings import ClientSettings, IssuerSettings, ShellSettings
@@ -118,11 +116,9 @@ class Identity:
                 kind=kind,
                 **more,
             )
-        except ValidationError as error:
-            problem = error.errors()[0]
-            claim = str(problem["loc"][0])
-            flag = {"sub": "user", "sid": "session-id"}.get(claim, claim.removesuffix("s"))
-            fail(f"--{flag}: {problem['msg']}.", BAD_USAGE)
+        except InvalidClaim as error:
+            keyword, _, problem = str(error).partition(":")
+            fail(f"--{keyword.removesuffix('s').replace('_', '-')}:{problem}", BAD_USAGE)
         except ValueError as error:
             fail(error, BAD_USAGE)
 
