@@ -70,25 +70,25 @@ class _Reader:
     def read(self, stream: BinaryIO) -> None:
         for number, raw in enumerate(_lines(stream), 1):
             if text := raw.removeprefix(BOM_UTF8).strip():
-                try:
-                    self._take(number, text, orjson.loads(text))
-                except orjson.JSONDecodeError:
+                if (parsed := _parsed(text)) is not None:
+                    self._take(number, text, parsed)
+                else:
                     self._take_broken(number, text, last=not raw.endswith(b"\n"))
         self._end_batch()
 
     def _take_broken(self, number: int, text: bytes, last: bool) -> None:
         # Where the next start has written on behind a torn line, as after `>>` or `cat`, a seal follows it.
         torn, start, rest = (text, b"", b"") if last else text.rpartition(_SEAL_START)
-        if not (torn and _is_cut_off(torn)):
+        if torn and _is_cut_off(torn):
+            self._verifier.notes.append(f"{self._at(number)} was cut off in writing, and is left out.")
+            self._end_batch(torn=True)
+        elif whole := _parsed(torn):  # it lacks only its newline
+            self._take(number, torn, whole)
+        else:
             self._take(number, text, None)
             return
-        self._verifier.notes.append(f"{self._at(number)} was cut off in writing, and is left out.")
-        self._end_batch(torn=True)
         if start:
-            try:
-                self._take(number, start + rest, orjson.loads(start + rest))
-            except orjson.JSONDecodeError:
-                self._take(number, text, None)
+            self._take(number, start + rest, _parsed(start + rest))
 
     def _take(self, number: int, text: bytes, parsed: object) -> None:
         document = parsed if isinstance(parsed, dict) else {}
@@ -172,6 +172,13 @@ def _lines(stream: BinaryIO) -> Iterator[bytes]:
                 line = stream.readline(MAX_LINE_BYTES)
             line = b"(too long)\n"
         yield line
+
+
+def _parsed(text: bytes) -> object:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return None
 
 
 def _is_cut_off(text: bytes) -> bool:

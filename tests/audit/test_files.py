@@ -101,9 +101,10 @@ def test_a_kill_at_any_byte_is_no_alarm(verify):
     values = log.chain(3, 2)
     written, again = joined(log.lines(values[:2])), log.lines(values[1:])
     ends = [index for index, byte in enumerate(written) if byte == 10]
-    for cut in {*range(ends[2], len(written), 97), *ends[2:], *(end + 1 for end in ends[2:])}:
-        report = verify(written[:cut], again, whole=True)
-        assert report.ok and report.chains[0].end == 6, cut
+    for cut in {*range(ends[2], len(written), 97), *(end + near for end in ends[2:] for near in range(4))}:
+        for contents in ([written[:cut], again], [written[:cut] + joined(again)]):
+            report = verify(*contents, whole=True)
+            assert report.ok and report.chains[0].end == 6, cut
     before_restart = verify(written[:-20])
     assert before_restart.ok and before_restart.chains[0].end == 2
     assert "0.jsonl:6 was cut off" in before_restart.notes[0]
