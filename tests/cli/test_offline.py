@@ -80,6 +80,15 @@ async def test_tools_check_shows_policy_and_flags_loose_schemas(shell):
     assert (await shell("tools", "check", "examples.meridian.tools:tools")).code == 0
 
 
+async def test_tools_check_flags_a_mounted_tool_without_a_pin(shell, tmp_path):
+    (tmp_path / "unpinned.py").write_text(
+        "from toolbus import Toolbox\ntools = Toolbox()\n"
+        "tools.mount('tracker', tools={'find': {'effect': 'read', 'roles': []}}, url='http://127.0.0.1:1')\n"
+    )
+    ran = await shell("tools", "check", "unpinned:tools")
+    assert (ran.code, "toolbus mcp accept" in ran.out) == (1, True), ran
+
+
 async def test_a_toolbox_that_cannot_be_loaded_is_one_line(shell, tmp_path):
     (tmp_path / "needy.py").write_text("\nimport absent_library\n")
     (tmp_path / "garbled.py").write_text("def (\n")

@@ -81,11 +81,14 @@ def _policy(tool: "Tool") -> dict[str, Any]:
         "rates": rates,
         "hosts": list(tool.hosts),
         "secrets": list(tool.secrets),
-        "findings": [
-            *(() if tool.description.strip() else ["has no description"]),
-            *tool.arguments.looseness(),
-        ],
+        "findings": _findings(tool),
     }
+
+
+def _findings(tool: "Tool") -> list[str]:
+    if tool.unavailable:
+        return ["is disabled, since it has no pin that fits; run `toolbus mcp accept`"]
+    return [*(() if tool.description.strip() else ["has no description"]), *tool.arguments.looseness()]
 
 
 def _row(tool: dict[str, Any]) -> dict[str, str]:
