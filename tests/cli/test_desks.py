@@ -1,6 +1,8 @@
 import asyncio
 import json
 
+from redis import Redis
+
 from tests.executor.shop import Shop
 from tests.fleet import until
 from toolbus import Approval
@@ -45,6 +47,15 @@ async def test_a_denial_reaches_the_agent_with_its_reason(shop, fleet):
     assert (await shop("approvals", "show", asked.approval_id, *BOSS, "--tenant", "other")).code == 1
     assert (await shop("approvals", "deny", asked.approval_id, "--reason", "Too much.", *BOSS)).code == 0
     assert "Too much." in (await run.resume(asked.call_id)).text
+
+
+async def test_the_list_names_a_request_that_a_failover_may_have_hidden(shop, fleet, redis_server):
+    asked = (await shop("call", "pay", "--json")).json
+    assert "may have run" not in (await shop("approvals", "list", *BOSS)).err
+    with Redis.from_url(redis_server.url) as server:
+        [key] = server.keys(f"{fleet.name}:*:epoch")
+        server.set(key, json.dumps(json.loads(server.get(key)) | {"rolled_back": 2**43}), keepttl=True)
+    assert f"Look in the backend: {asked['approval_id']}" in (await shop("approvals", "list", *BOSS)).err
 
 
 async def test_a_call_can_wait_for_its_approver(shop, fleet):

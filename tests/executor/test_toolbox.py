@@ -347,6 +347,30 @@ async def test_an_executor_does_not_start_without_a_declared_secret(harness):
         await harness(Shop().add("look", "read", secrets=["NO_SUCH_SECRET"]).tools)
 
 
+@pytest.mark.parametrize("client", ["http", "blocking_http"])
+async def test_a_tenants_hanging_request_leaves_the_host_to_others(harness, monkeypatch, client):
+    monkeypatch.setattr("toolbus_executor.hosts.CONNECTIONS_PER_HOST", 4)  # one for a tenant
+    writers, tools = [], Toolbox()
+
+    async with await asyncio.start_server(lambda _, writer: writers.append(writer), "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+
+        async def http(ctx, args: Args):
+            return (await ctx.http.get(url)).status_code
+
+        def blocking_http(ctx, args: Args):
+            return ctx.blocking_http.get(url).status_code
+
+        tools.tool(hosts=[url], **READ)(http if client == "http" else blocking_http)
+        h = await harness(tools)
+        calls = asyncio.gather(*(h.run(tenant=tenant).call(client) for tenant in "ab"))
+        for writer in await until(lambda: len(writers) == 2 and writers):
+            writer.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+        assert [result.value for result in await calls] == [204, 204]
+        for writer in writers:
+            writer.close()
+
+
 async def test_ctx_http_reaches_only_the_declared_host(harness):
     seen = []
 

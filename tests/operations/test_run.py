@@ -97,6 +97,17 @@ async def test_json_logs_carry_the_trace_and_a_hung_thread_does_not_hold_up_the_
     assert line["trace_id"] == f"{0xABC:032x}"
 
 
+def test_an_executor_may_open_as_many_files_as_its_system_allows():
+    code = """
+import asyncio, resource
+from toolbus.serving import run_loop
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 200))
+run_loop(asyncio.sleep(0))
+print(*resource.getrlimit(resource.RLIMIT_NOFILE))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "200 200\n"
+
+
 @pytest.mark.parametrize("processes", ["1", "2"])
 async def test_an_exit_in_a_task_of_a_tool_fails_only_that_call(fleet, processes):
     executor = await fleet.spawn(TARGET, "--processes", processes).ready()
