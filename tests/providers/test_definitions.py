@@ -252,3 +252,13 @@ def test_no_sdk_and_no_executor_is_imported():
     code = "import sys, toolbus.providers; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not set(loaded.split()) & {"openai", "anthropic", "google.genai", "botocore", "toolbus_executor"}
+
+
+class Contact(BaseModel):
+    phone: str | None = None
+
+
+@pytest.mark.parametrize(("effect", "strict"), [("read", True), ("write", False)])
+def test_a_write_leaves_the_model_a_way_to_say_nothing_of_a_nullable_field(effect, strict):
+    [form] = definitions("openai-responses", [tool(Contact, effect=effect)])
+    assert (form["strict"], "phone" in form["parameters"].get("required", ())) == (strict, strict)

@@ -10,7 +10,7 @@ from toolbus_schemas.catalog import ToolInfo
 
 from .names import check_distinct, portable_name
 from .schemas import for_gemini, loose
-from .strict import ANTHROPIC, OPENAI, strict
+from .strict import ANTHROPIC, OPENAI, OPENAI_WRITE, strict
 
 Definitions = list[dict[str, Any]]
 
@@ -21,7 +21,7 @@ def _heading(tool: ToolInfo) -> dict[str, Any]:
 
 
 def _openai_function(tool: ToolInfo) -> dict[str, Any]:
-    found = strict(tool.schema, OPENAI)
+    found = strict(tool.schema, OPENAI if tool.effect == "read" else OPENAI_WRITE)
     return {**_heading(tool), "parameters": found[0] if found else loose(tool.schema), "strict": bool(found)}
 
 

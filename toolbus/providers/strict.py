@@ -1,7 +1,7 @@
 """Forms of a tool's schema for strict modes, in which the provider makes the model keep to it."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .schemas import DEFS, Schema, is_plain_object, keep, respelled
@@ -21,6 +21,8 @@ class Mode:
     all_required: bool
     recursion: bool
     limits: dict[str, int]
+    # Whether a field that takes null may be required when it has a default.
+    null_for_default: bool = True
 
     def allows(self, used: Counter[str]) -> bool:
         return all(used[name] <= limit for name, limit in self.limits.items())
@@ -34,6 +36,8 @@ OPENAI = Mode(
     recursion=True,
     limits={"properties": 5000, "depth": 10, "enum values": 1000, "characters": 120_000, "long enum": 15_000},
 )
+# A write may change only the fields that it is given, whatever their defaults.
+OPENAI_WRITE = replace(OPENAI, null_for_default=False)
 ANTHROPIC = Mode(
     keywords=_STRUCTURE,
     formats=_FORMATS | {"uri"},
@@ -140,7 +144,7 @@ class _Translation:
                 continue
             if not self._takes_null(declared[name]):
                 fields[name] = _or_null(fields[name])
-            elif "default" not in declared[name]:
+            elif not (self._mode.null_for_default and "default" in declared[name]):
                 # Null may mean "clear it", and the model would have no way to say "leave it".
                 raise _Unfit
         listed = list(declared if self._mode.all_required else required)
