@@ -165,3 +165,47 @@ def test_a_call_that_ran_out_of_tokens_does_not_pass_for_a_whole_one():
     message = {"tool_calls": [{"function": {"name": "delete", "arguments": ""}}]}
     [call] = read_response({"choices": [{"message": message, "finish_reason": "length"}]}).calls
     assert call.arguments == "{"
+
+
+def stopped_responses(reason):
+    """A response of each provider with two whole calls."""
+    uses = [{"type": "tool_use", "id": id_, "name": "delete", "input": {"n": 1}} for id_ in "ab"]
+    blocks = [{"toolUse": {"toolUseId": id_, "name": "delete", "input": {"n": 1}}} for id_ in "ab"]
+    parts = [{"functionCall": {"name": "delete", "args": {"n": 1}}} for _ in "ab"]
+    calls = [{"function": {"name": "delete", "arguments": '{"n":1}'}} for _ in "ab"]
+    items = [{"type": "function_call", "name": "delete", "arguments": '{"n":1}'} for _ in "ab"]
+    return {
+        "anthropic": {"role": "assistant", "content": uses, "stop_reason": reason},
+        "bedrock": {"output": {"message": {"content": blocks}}, "stopReason": reason},
+        "gemini": {"candidates": [{"content": {"parts": parts}, "finishReason": reason}]},
+        "chat": {"choices": [{"message": {"tool_calls": calls}, "finish_reason": reason}]},
+        "responses": {"output": items, "incomplete_details": {"reason": reason}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("provider", "reason", "refused"),
+    [
+        ("anthropic", "tool_use", [False, False]),
+        ("anthropic", None, [False, True]),  # the stream broke off
+        ("anthropic", "refusal", [True, True]),
+        ("anthropic", "schema_enforcement_failed", [True, True]),
+        ("bedrock", "guardrail_intervened", [True, True]),
+        ("bedrock", "malformed_tool_use", [True, True]),
+        ("gemini", "STOP", [False, False]),
+        ("gemini", "MAX_TOKENS", [False, True]),
+        ("gemini", "SAFETY", [True, True]),
+        ("chat", "eos", [False, False]),
+        ("chat", "content_filter", [True, True]),
+        ("responses", "content_filter", [True, True]),
+    ],
+)
+def test_the_stop_reason_decides_which_calls_stand(provider, reason, refused):
+    calls = read_response(stopped_responses(reason)[provider]).calls
+    assert [call.arguments == "{" for call in calls] == refused
+
+
+def test_the_calls_of_a_model_that_declined_do_not_run_beside_its_fallbacks():
+    response = stopped_responses("tool_use")["anthropic"]
+    response["content"].insert(1, {"type": "fallback"})
+    assert [call.arguments for call in read_response(response).calls] == ["{", {"n": 1}]

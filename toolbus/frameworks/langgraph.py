@@ -14,13 +14,12 @@ from langgraph.types import interrupt
 from toolbus.client import Client
 from toolbus.client.renewal import Refresh
 from toolbus.client.run import Run, not_sent
-from toolbus.providers import ProposedCall, cut_off
+from toolbus.providers import ProposedCall, as_stopped
 from toolbus.results import Result
 from toolbus.sessions import Session
 
 from .link import NOTE_VERSION, Link, check_version, digest_of, go_on, is_held
 
-_OUT_OF_TOKENS = ("length", "max_tokens", "MAX_TOKENS", "model_context_window_exceeded", "incomplete")
 _STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "status")
 _RESUMING = "__pregel_resuming"
 
@@ -174,8 +173,8 @@ def _calls(response: AIMessage) -> list[ProposedCall]:
         ProposedCall(call["name"], _unrepaired(call["args"], written.get(call["id"])), call["id"])
         for call in response.tool_calls
     ]
-    if calls and any(response.response_metadata.get(field) in _OUT_OF_TOKENS for field in _STOP_FIELDS):
-        calls[-1] = cut_off(calls[-1])
+    for stop_reason in filter(None, map(response.response_metadata.get, _STOP_FIELDS)):
+        calls = [as_stopped(call, stop_reason, call is calls[-1]) for call in calls]
     calls += [ProposedCall(bad["name"] or "", bad["args"], bad["id"]) for bad in response.invalid_tool_calls]
     return calls
 

@@ -19,7 +19,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from toolbus.client import Client
 from toolbus.client.renewal import Refresh
 from toolbus.client.requests import encode_arguments
-from toolbus.providers import ProposedCall, cut_off, portable_name
+from toolbus.providers import ProposedCall, as_stopped, portable_name
 from toolbus.providers.schemas import loose
 from toolbus.sessions import Session
 from toolbus_schemas.catalog import ToolInfo
@@ -192,9 +192,8 @@ class _Toolset(AbstractToolset[Any]):
             ctx.messages[-1].metadata = {**(ctx.messages[-1].metadata or {}), "toolbus": note}
         as_written = isinstance(tool_args, _Written) and tool_args.untouched()
         call = ProposedCall(name, getattr(tool_args, "text", None) if as_written else tool_args, id_)
-        if response.finish_reason == "length" and getattr(response.parts[-1], "tool_call_id", None) == id_:
-            call = cut_off(call)
-        arguments = encode_arguments(call.arguments)
+        last = getattr(response.parts[-1], "tool_call_id", None) == id_
+        arguments = encode_arguments(as_stopped(call, response.finish_reason, last).arguments)
 
         held = note["held"].get(id_)
         if held and held["digest"] == digest_of(name, arguments):

@@ -2,6 +2,14 @@
 
 from .formats import FORMATS, definitions
 from .names import portable_name
-from .responses import Proposal, ProposedCall, cut_off, read_response
+from .responses import Proposal, ProposedCall, as_stopped, read_response
 
-__all__ = ["FORMATS", "Proposal", "ProposedCall", "cut_off", "definitions", "portable_name", "read_response"]
+__all__ = [
+    "FORMATS",
+    "Proposal",
+    "ProposedCall",
+    "as_stopped",
+    "definitions",
+    "portable_name",
+    "read_response",
+]

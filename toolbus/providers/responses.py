@@ -7,7 +7,22 @@ from typing import Any, Protocol
 
 Message = dict[str, Any]
 
-_OUT_OF_TOKENS = ("max_tokens", "model_context_window_exceeded")
+# Stop reasons, as providers and frameworks word them. After these, the last call may be unfinished.
+_CUT_SHORT = (
+    "length",
+    "max_tokens",
+    "MAX_TOKENS",
+    "model_context_window_exceeded",
+    "incomplete",
+    "server_timeout",
+)
+# After these, the provider does not stand behind any call of the response.
+_WITHDRAWN = (
+    *("content_filter", "error", "refusal", "schema_enforcement_failed"),
+    *("content_filtered", "guardrail_intervened", "malformed_model_output", "malformed_tool_use"),
+    *("SAFETY", "RECITATION", "LANGUAGE", "OTHER", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"),
+    *("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "TOO_MANY_TOOL_CALLS"),
+)
 # A list of messages, Gemini parts or Chat tool calls must not pass for blocks that hold no call.
 _NOT_IN_A_BLOCK = frozenset({"role", "functionCall", "function_call", "function"})
 
@@ -56,16 +71,17 @@ def read_response(response: object) -> Proposal:
         if (message := _get(choices[0], "message")) is not None:
             return _read_chat(message, _get(choices[0], "finish_reason"))
     elif isinstance(output := _get(response, "output"), list):
-        return _read_items(output, None)
+        return _read_items(output, _get(_get(response, "incomplete_details"), "reason"))
     elif (message := _get(output, "message")) is not None:
         return _read_items(_get(message, "content") or (), _get(response, "stopReason"))
     elif (role := _get(response, "role")) == "assistant":
         content = _get(response, "content")
         if isinstance(content, list) and not _get(response, "tool_calls"):
-            return _read_items(content, _get(response, "stop_reason"))
+            return _read_items(content, _anthropic_stop(response))
         return _read_chat(response, None)
     elif (candidates := _get(response, "candidates")) is not None:
-        return _read_gemini(_get(candidates[0], "content") if candidates else None)
+        first = candidates[0] if candidates else None
+        return _read_gemini(_get(first, "content"), _get(first, "finish_reason", "finishReason"))
     elif _get(response, "prompt_feedback", "promptFeedback") is not None:
         return _read_gemini(None)  # the prompt was blocked
     elif role == "model" or (role is None and _get(response, "parts") is not None):
@@ -99,14 +115,24 @@ def _call(holder: object, arguments: object, provider_id: object) -> ProposedCal
     )
 
 
-def cut_off(call: ProposedCall) -> ProposedCall:
-    """The model ran out of tokens in this call.
+def as_stopped(call: ProposedCall, stop_reason: object, last: bool) -> ProposedCall:
+    """The call, or cut-off JSON for the executor to refuse. `last` is whether the response ends with it.
 
-    Text shows that by itself. An object that the provider completed, or no text yet, would pass for what the
-    model meant, so it is replaced by cut-off JSON.
+    Text that is cut short shows that by itself. An object that an SDK has completed, or no text yet, would
+    pass for what the model meant.
     """
     shows = isinstance(call.arguments, str) and call.arguments.strip()
-    return call if shows else replace(call, arguments="{")
+    if stop_reason in _WITHDRAWN or (last and not shows and stop_reason in _CUT_SHORT):
+        return replace(call, arguments="{")
+    return call
+
+
+def _anthropic_stop(response: object) -> object:
+    """A stream that broke off leaves the stop reason empty. A bare message has no place for one."""
+    has_place = (
+        "stop_reason" in response if isinstance(response, Mapping) else hasattr(response, "stop_reason")
+    )
+    return (_get(response, "stop_reason") or "incomplete") if has_place else None
 
 
 def _read_chat(message: object, finish_reason: object) -> Proposal:
@@ -116,20 +142,22 @@ def _read_chat(message: object, finish_reason: object) -> Proposal:
         calls.append(_call(function, _get(function, "arguments", "input"), _get(item, "id")))
     if not calls and _get(message, "function_call"):
         raise ValueError("This response uses the retired `function_call`: pass `tools=`, not `functions=`.")
-    if calls and finish_reason == "length":
-        calls[-1] = cut_off(calls[-1])
-    return Proposal(calls, _chat_reply)
+    return Proposal([as_stopped(call, finish_reason, call is calls[-1]) for call in calls], _chat_reply)
 
 
 def _read_items(items: Sequence[object], stop_reason: object) -> Proposal:
     """The output items of OpenAI Responses, or the content blocks of Anthropic or Bedrock."""
-    calls, reply = [], _responses_reply
+    calls: list[ProposedCall] = []
+    reply = _responses_reply
     for item in items:
         kind = _get(item, "type")
         if kind == "function_call":
             call = _call(item, _get(item, "arguments"), _get(item, "call_id"))
         elif kind == "tool_use":
             call, reply = _call(item, _get(item, "input"), _get(item, "id")), _anthropic_reply
+        elif kind == "fallback":  # the model that wrote the calls so far has declined, and another takes over
+            calls = [as_stopped(earlier, "refusal", False) for earlier in calls]
+            continue
         elif kind not in (None, "function"):
             continue
         elif not isinstance(item, Mapping) or item.keys() & _NOT_IN_A_BLOCK:
@@ -138,16 +166,16 @@ def _read_items(items: Sequence[object], stop_reason: object) -> Proposal:
             call, reply = _call(use, _get(use, "input"), _get(use, "toolUseId")), _bedrock_reply
         else:
             continue
-        stopped = stop_reason in _OUT_OF_TOKENS and item is items[-1]
-        unfinished = kind == "function_call" and _get(item, "status") == "incomplete"
-        calls.append(cut_off(call) if stopped or unfinished else call)
+        if kind == "function_call" and _get(item, "status") in ("incomplete", "in_progress"):
+            call = as_stopped(call, "incomplete", True)
+        calls.append(as_stopped(call, stop_reason, item is items[-1]))
     return Proposal(calls, reply)
 
 
-def _read_gemini(content: object) -> Proposal:
+def _read_gemini(content: object, finish_reason: object = None) -> Proposal:
     found = (_get(part, "function_call", "functionCall") for part in _get(content, "parts") or ())
     calls = [_call(call, _get(call, "args"), _get(call, "id")) for call in found if call is not None]
-    return Proposal(calls, _gemini_reply)
+    return Proposal([as_stopped(call, finish_reason, call is calls[-1]) for call in calls], _gemini_reply)
 
 
 def _chat_reply(answered: Answered) -> list[Message]:
