@@ -35,6 +35,8 @@ class Shop:
 
         held = self.tools.tool(name="ship_held", effect="write", roles=[], approval=Approval(roles=[]))
         held(ship)
+        counting = Approval(roles=[], summary=lambda ctx, args: f"{len(self.shipped)} are shipped.")
+        self.tools.tool(name="ship_counted", effect="write", roles=[], approval=counting)(ship)
 
     async def start(self, fleet):
         self.fleet = fleet

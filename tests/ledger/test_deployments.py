@@ -202,9 +202,9 @@ async def test_a_write_that_the_new_primary_never_saw_does_not_run_again(shop, r
     await assert_recovers(shop)
 
 
-async def ask_for_approval(shop):
+async def ask_for_approval(shop, tool="ship_held"):
     run = shop.client.run(shop.fleet.session())
-    held = await run.call("ship_held", {"name": "a"})
+    held = await run.call(tool, {"name": "a"})
     approvals = shop.client.approvals(shop.fleet.session(user="boss", kind="approver"))
     return run, held, approvals
 
@@ -255,6 +255,31 @@ async def test_a_request_rolled_back_to_pending_does_not_deny_its_finished_write
         ("CANCELLED", "unknown"),
     ]
     assert (await run.call("ship_held", {"name": "b"})).effect == "none"
+
+
+@on("sentinel")
+async def test_a_rolled_back_request_stays_in_doubt_when_its_resume_is_refused_or_asks_again(shop, redis):
+    run, held, approvals = await ask_for_approval(shop, "ship_counted")
+    operator = shop.client.operator(shop.fleet.session(tenant="*", kind="operator"))
+    await to_thread(redis.wait_replicated)
+    with redis.lagging():
+        assert (await approvals.decide(held.approval_id, approve=True)).ok
+        assert (await run.resume(held.call_id)).ok
+    await assert_recovers(shop)
+    assert (await approvals.decide(held.approval_id, approve=True)).ok
+
+    await operator.disable("tool", "ship_counted")
+    refused = await run.resume(held.call_id)
+    await operator.enable("tool", "ship_counted")
+    asked = await run.resume(held.call_id)
+
+    assert [(r.code, r.effect) for r in (refused, asked)] == [
+        ("TOOL_DISABLED", "unknown"),
+        ("APPROVAL_REQUIRED", "unknown"),
+    ]
+    assert [request.may_have_run for request in await approvals.list()] == [True]
+    assert (await approvals.decide(asked.approval_id, approve=True)).ok
+    assert (await run.resume(held.call_id)).effect == (await run.result(held.call_id)).effect == "applied"
 
 
 @on("cluster")

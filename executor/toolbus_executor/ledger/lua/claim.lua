@@ -146,7 +146,7 @@ local function claim_fresh(record, op, run, counted, approved, request)
   elseif tool.cache then
     remember_read(op, run)
   end
-  if approved then head.approval, head.approver = approved.id, approved.head.approver end
+  if approved then head.approval, head.approver, head.doubted = approved.id, approved.head.approver, nil end
   local verdict = proceed(record, op, 'start', 'run')
   use_approval(approved, record)
   return verdict
@@ -171,6 +171,8 @@ local function claim_new(record, op, refusal, request)
     if not (outranks and may_have_happened(twin)) then return orphan(record, op, run, request, approved) end
   end
 
+  -- If it is refused or has to ask again, the request's write may still have run.
+  if approved then record.head.doubted = approved.head.doubted end
   local why = not outranks and revoked(op) or counted and over_budget(op, run)
   if why then return turn_down(record, op, run, false, why) end
   if not outranks then
