@@ -223,6 +223,19 @@ async def test_asking_a_silent_fleet_ends_with_the_wait(fleet):
     assert (result.code, result.effect) == ("PENDING", "unknown")
 
 
+async def test_time_in_line_counts_against_a_calls_wait_for_the_catalog(h, monkeypatch):
+    patience = []
+
+    async def learn_nothing(self, session, seconds):
+        patience.append(seconds)
+        await asyncio.sleep(0.05)
+
+    monkeypatch.setattr(Catalogs, "learn", learn_nothing)
+    run = h.run()
+    await asyncio.gather(*(run.call("look", timeout=30) for _ in range(3)))
+    assert patience[2] < 2 - 0.08
+
+
 async def test_replicas_of_a_service_each_get_their_own_results(fleet):
     tools = Toolbox()
     schema = {"properties": {"n": {"type": "integer"}}}

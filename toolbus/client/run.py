@@ -231,11 +231,13 @@ class Run:
 
     async def _prepare(self, tools: list[str], timeout: float | None, wait: float | None) -> None:
         self._in_line += 1
+        came = self._transport.loop.time()
         try:
             async with self._line:
+                patience = _learning_seconds(timeout, wait) - (self._transport.loop.time() - came)
                 await self._renew()
                 if not all(tool in self._catalogs.known for tool in tools):
-                    await self._catalogs.learn(self.session, _learning_seconds(timeout, wait))
+                    await self._catalogs.learn(self.session, patience)
         finally:
             self._in_line -= 1
 
