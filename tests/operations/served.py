@@ -32,6 +32,7 @@ async def lifespan():
 
 tools = Toolbox(lifespan=lifespan)
 with_secret = Toolbox(lifespan=lifespan)
+forking = Toolbox()
 
 
 class Gate(BaseModel):
@@ -98,6 +99,14 @@ def fork(ctx, args: Gate):
     ended.terminate()
     ended.join(60)
     return [ended.exitcode, left.pid]
+
+
+@forking.tool(effect="read", roles=[], secrets=["key"], timeout=120)
+def fork_and_fail(ctx, args: Gate):
+    failing = multiprocessing.get_context("fork").Process(target=int, args=[ctx.secret("key")])
+    failing.start()
+    failing.join(60)
+    return failing.exitcode
 
 
 @tools.tool(effect="write", roles=[])

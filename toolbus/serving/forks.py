@@ -1,11 +1,17 @@
 """Keeps the processes that tools start apart from their executor."""
 
-import multiprocessing
+import logging
+import multiprocessing.util
 import os
 import signal
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
+
+log = logging.getLogger("toolbus")
 
 _STOPPING = (signal.SIGTERM, signal.SIGINT)
 
@@ -26,9 +32,30 @@ def own_children() -> Iterator[None]:
         after_in_parent=unblock,
         after_in_child=leave_the_loop,
     )
+    multiprocessing.util.register_after_fork(_adopt, lambda adopt: adopt(multiprocessing.current_process()))
     try:
         yield
     finally:
         # No exit hook will end a pool's workers, and they hold the executor's sockets.
         for child in multiprocessing.active_children():
             child.kill()
+
+
+def _adopt(child: Any) -> None:
+    """Runs in the child, just before its own code."""
+    run, executor = child.run, multiprocessing.parent_process()
+    assert executor is not None
+
+    def run_with_redacted_errors() -> None:
+        try:
+            run()
+        except Exception:
+            log.exception("A tool's process failed.")
+            sys.exit(1)
+
+    def end_with_executor() -> None:
+        executor.join()  # one that is killed cannot end it, and could not listen on its port again
+        os._exit(1)
+
+    child.run = run_with_redacted_errors
+    threading.Thread(target=end_with_executor, daemon=True).start()
