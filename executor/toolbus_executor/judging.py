@@ -1,7 +1,8 @@
 """What a handler's return or exception means: the outcome, shaped, redacted and bounded."""
 
 import logging
-from collections.abc import Mapping
+import re
+from collections.abc import AsyncGenerator, Generator, Mapping
 
 import orjson
 from pydantic import ValidationError
@@ -35,6 +36,8 @@ class Judge:
             data = self._redactor.json(tool.returns.json(value))
         except Exception as error:
             log.error("The result of %s does not fit its return type: %s", tool.name, _without_values(error))
+            if tool.write and isinstance(value, Generator | AsyncGenerator):
+                return outcome_for("write_error")  # its body has not run to its end
             outcome = outcome_for("bad_result")
         else:
             if len(data) <= tool.max_result_chars or _fits(data, tool.max_result_chars):
@@ -66,7 +69,7 @@ class Judge:
         return outcome
 
     def recognised(self, error: BaseException) -> ToolError | None:
-        if isinstance(error, ToolError):
+        if isinstance(error, ToolError) and hasattr(error, "retry_after"):  # a subclass may skip __init__
             return error
         for kind in type(error).__mro__:
             if code := self._errors.get(kind):
@@ -90,7 +93,8 @@ class Judge:
 
 def release_frames(error: BaseException) -> None:
     """An error from a future is in a cycle with its frames, whose locals would await the collector."""
-    error.__traceback__ = error.__context__ = error.__cause__ = None
+    for name in ("__traceback__", "__context__", "__cause__"):
+        BaseException.__setattr__(error, name, None)  # its class may be a frozen dataclass
 
 
 def _fits(data: bytes, most: int) -> bool:
@@ -103,4 +107,5 @@ def _fits(data: bytes, most: int) -> bool:
 def _without_values(error: Exception) -> str:
     if isinstance(error, ValidationError):
         return ", ".join(f"{'.'.join(map(str, e['loc']))} ({e['type']})" for e in error.errors()[:5])
-    return type(error).__name__
+    fields = re.findall(r"\[field_name='(\w+)'", str(error))[:1]
+    return " in the field ".join([type(error).__name__, *fields])

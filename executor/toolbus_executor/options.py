@@ -64,13 +64,19 @@ class ToolError(Exception):
     """
 
     def __init__(
-        self, code: str, message: str = "", *, effect: Effect | None = None, retry_after: float = 0
+        self,
+        code: str,
+        message: str = "",
+        *,
+        effect: Effect | None = None,
+        retry_after: float | timedelta | None = None,
     ) -> None:
         if effect not in (None, "none", "applied", "unknown"):
             raise ValueError(f"effect must be 'none', 'applied' or 'unknown', not {effect!r}.")
         super().__init__(message)
         self.code, self.message = error_code(code), str(message)
-        self.effect, self.retry_after = effect, float(retry_after)
+        wait = retry_after.total_seconds() if isinstance(retry_after, timedelta) else retry_after
+        self.effect, self.retry_after = effect, float(wait or 0)
 
 
 @dataclass(frozen=True, kw_only=True)

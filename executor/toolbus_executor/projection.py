@@ -4,36 +4,58 @@ from functools import cached_property
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_core import SchemaSerializer
+from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
-_EXTRAS = ("extra_fields_behavior", "extra_behavior")
+from .cores import Node, extras_of, rewritten, with_extras
 
 
 class Projection:
+    """Its parts are not made at registration, when the type may name a class that is defined further down."""
+
     def __init__(self, declared: Any) -> None:
         self._adapter: TypeAdapter[Any] = TypeAdapter(declared)
 
     def json(self, value: object) -> bytes:
         """Raises whatever pydantic does, if the value does not fit."""
-        shaped = self._adapter.validator.validate_python(value, from_attributes=True, extra="ignore")
+        shaped = self._validator.validate_python(
+            value, from_attributes=True, extra="ignore", by_alias=True, by_name=True
+        )
         return self._serializer.to_json(shaped, by_alias=True, warnings="error")
 
     @cached_property
+    def _validator(self) -> SchemaValidator:
+        return SchemaValidator(self._schema(_checked_once), _use_prebuilt=False)
+
+    @cached_property
     def _serializer(self) -> SchemaSerializer:
-        """Validation leaves an instance's extras in it, and its class's own serializer would write them.
+        """Validation leaves an instance's extras in it, and its class's own serializer would write them."""
+        return SchemaSerializer(self._schema(_closed), _use_prebuilt=False)
 
-        Not made at registration, when the type may still name a class that is defined further down.
-        """
-        return SchemaSerializer(_closed(self._adapter.core_schema), _use_prebuilt=False)
+    def _schema(self, change: Any) -> Any:
+        self._adapter.rebuild()
+        return rewritten(self._adapter.core_schema, change)
 
 
-def _closed(schema: Any) -> Any:
-    if type(schema) in (list, tuple):
-        return type(schema)(map(_closed, schema))
-    if type(schema) is not dict:
-        return schema
-    closed = {key: _closed(part) for key, part in schema.items() if key != "extras_schema"}
-    return closed | {key: "ignore" for key in _EXTRAS if schema.get(key) == "allow"}
+def _closed(node: Node) -> Node:
+    node.pop("extras_schema", None)
+    return with_extras(node, "ignore") if extras_of(node) == "allow" else node
+
+
+def _checked_once(node: Node) -> Any:
+    """A model's validator has seen each instance, and might change it a second time."""
+    inner = node
+    while inner["type"] in ("function-after", "function-wrap"):
+        inner = inner["schema"]
+    if inner is node or inner["type"] != "model":
+        return node
+    model = inner["cls"]
+    own = [validator.func for validator in model.__pydantic_decorators__.model_validators.values()]
+    if node["function"]["function"] not in own:
+        return node
+    ref = node.pop("ref", None)
+    return core_schema.no_info_wrap_validator_function(
+        lambda value, validate: value if isinstance(value, model) else validate(value), node, ref=ref
+    )
 
 
 ANY_JSON = Projection(Any)

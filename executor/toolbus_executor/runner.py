@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
 from toolbus_schemas.codes import Code
@@ -22,6 +23,7 @@ from .seats import Threads
 from .tracing import Trace
 
 _GRACE_SECONDS = 0.2  # for an interrupted handler to unwind
+_UNFINISHED = (CoroutineType, asyncio.Future)
 _NEAR_SECONDS = 1  # twice the longest time between two calls of `watch`
 
 
@@ -110,6 +112,8 @@ class Execution:
             self.watch()
         try:
             value = await (self._in_thread(context) if tool.plain else tool.handler(context, call.args))
+            while isinstance(value, _UNFINISHED):  # from a plain wrapper, or a forgotten `await`
+                value = await value
         except BaseException as error:
             if isinstance(error, GeneratorExit) or runner.surroundings.closing:
                 raise

@@ -68,7 +68,9 @@ class Toolbox:
             tool_name = name or getattr(handler, "__name__", "")
             if not tool_name:
                 raise ValueError(f"Cannot register a {type(handler).__name__} without name=.")
-            text = description or inspect.getdoc(handler) or ""
+            text = (
+                description or inspect.getdoc(handler.func if isinstance(handler, partial) else handler) or ""
+            )
             self._register(
                 tool_name, text, handler, lambda: Arguments.from_model(_model_of(handler)), options
             )

@@ -157,6 +157,12 @@ def checked(name: str, arguments: Arguments, options: ToolOptions) -> dict[str, 
     _check_fields("audit_args", given.get("audit_args", ()), arguments)
     if "resource" in given:
         given["resource"] = _resource_keys(given["resource"], arguments)
+    read_again = any(map(given.get, ("idempotent", "reconcile", "approval")))
+    if read_again and arguments.change_when_read_again():
+        raise ValueError(
+            "An argument's default_factory gives a new value each time, so a second attempt, reconcile or "
+            "an approver would see another call. Make it in the handler, say from ctx.idempotency_key."
+        )
 
     if "authorize" not in given:
         for argument in arguments.names():
@@ -215,6 +221,11 @@ def _resource_keys(resource: Resource, arguments: Arguments) -> Callable[[Any, A
             raise ValueError(f"resource={template!r} would be one lock for all. Write 'name:{{{template}}}'.")
         used = [name for _, name, _, _ in Formatter().parse(template) if name is not None]
         _check_fields("resource", [re.split(r"[.\[]", name)[0] for name in used], arguments)
+        if lists := [name for name in used if arguments.may_be_list(name)]:
+            raise ValueError(
+                f"resource would lock the list {lists[0]} as one thing, and not its items. "
+                "Give a function that returns a key for each."
+            )
 
     def keys(_: Any, args: Any) -> list[str]:
         values = dict.fromkeys(arguments.fields) | args if isinstance(args, dict) else _by_argument_name(args)

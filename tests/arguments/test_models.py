@@ -3,6 +3,7 @@
 import enum
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from functools import reduce
@@ -11,8 +12,18 @@ from typing import Annotated, Literal
 from uuid import UUID
 
 import pytest
-from pydantic import AfterValidator, AliasPath, BaseModel, Field, HttpUrl, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasPath,
+    BaseModel,
+    Field,
+    HttpUrl,
+    TypeAdapter,
+    create_model,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
+from typing_extensions import TypedDict
 
 from tests.arguments.refusals import encode, refusal
 from toolbus_executor.arguments import Arguments
@@ -167,3 +178,41 @@ def test_a_null_in_a_large_union_is_tried_only_on_its_own_branch():
 
     assert canonical == b'{"steps":[{"kind":"k99"},{"kind":"k99"}]}'
     assert len(arguments._rules._validators) < 10
+
+
+class Whole(BaseModel):
+    order: str
+
+
+class Part(Whole):
+    amount: Decimal = Field(gt=0, decimal_places=2)
+
+
+@dataclass
+class PlainWhole:
+    order: str
+
+
+class WholeDict(TypedDict):
+    order: str
+
+
+@pytest.mark.parametrize("smaller", [Whole, PlainWhole, WholeDict])
+@pytest.mark.parametrize("amount", [3.333, "-5"])
+def test_a_union_does_not_fall_back_to_a_member_that_drops_a_field(smaller, amount):
+    arguments = one(Part | smaller)
+    assert "a.amount" in refusal(arguments, {"a": {"order": "o", "amount": amount}})
+    assert arguments.read(encode({"a": {"order": "o", "amount": 3}}))[1].a == Part(order="o", amount=3)
+
+
+def test_a_model_that_allows_extras_keeps_them_and_a_default_stays_as_written():
+    class Open(BaseModel, extra="allow"):
+        type: dict = {"type": "model"}
+
+    assert one(Open).read(b'{"a":{"more":1}}')[1].a.model_dump() == {"type": {"type": "model"}, "more": 1}
+
+
+def test_a_message_keeps_its_closing_quote():
+    assert "'x' or 'y'." in refusal(
+        one(Annotated[str, AfterValidator(TypeAdapter(Literal["x", "y"]).validate_python)]), {"a": "z"}
+    )

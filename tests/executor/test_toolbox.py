@@ -7,12 +7,24 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Annotated, Any, NamedTuple
+from uuid import uuid4
 
 import pytest
-from pydantic import AliasChoices, BaseModel, Field, computed_field, create_model
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    Field,
+    computed_field,
+    create_model,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
 from tests.executor.shop import Args, Shop
@@ -277,6 +289,127 @@ class Card(BaseModel, extra="allow"):
 def test_extras_stay_behind_at_every_depth_and_a_computed_field_may_read_them():
     card = Card(owner={"name": "a", "password": "p"}, number="4242")
     assert Projection(Card).json(card) == b'{"owner":{"name":"a"},"last":"42"}'
+
+
+class Status(BaseModel, alias_generator=to_camel):
+    refunded_cents: int = 0
+
+
+@pytest.mark.parametrize(
+    "row", [{"refunded_cents": 5}, {"refundedCents": 5}, SimpleNamespace(refunded_cents=5)]
+)
+def test_a_row_may_name_a_field_by_its_name_or_its_alias(row):
+    assert Projection(Status).json(row) == b'{"refundedCents":5}'
+
+
+class Quote(BaseModel):
+    cents: int
+    also: list["Quote"] = []
+
+    @model_validator(mode="after")
+    def less_the_fee(self):
+        self.cents -= 100
+        return self
+
+
+def test_a_models_validator_sees_a_result_once_and_an_annotations_validator_still_runs():
+    once = {"cents": 900, "also": []}
+    assert json.loads(Projection(Quote).json(Quote(cents=1000))) == once
+    assert json.loads(Projection(list[Quote | None]).json([Quote(cents=1000), {"cents": 1000}])) == [
+        once,
+        once,
+    ]
+    masked = Annotated[Open, AfterValidator(lambda _: Open(name="hidden"))]
+    assert Projection(masked).json(Open(name="a")) == b'{"name":"hidden"}'
+
+
+async def test_the_log_names_a_field_that_cannot_be_written(harness, caplog):
+    class Total(BaseModel):
+        total: int = "private"
+
+    async def total(ctx, args: Args) -> Total:
+        return Total()
+
+    tools = Toolbox()
+    tools.tool(**READ)(total)
+    assert (await (await harness(tools)).run().call("total")).code == "TOOL_FAILED"
+    assert "in the field total" in caplog.text and "private" not in caplog.text
+
+
+@dataclass(frozen=True)
+class Closed(Exception):
+    order: str
+
+
+@dataclass
+class Gone(ToolError):
+    order: str
+
+
+async def test_errors_that_are_dataclasses_end_their_calls_cleanly(harness):
+    shop = Shop(errors={Closed: "PRECONDITION_FAILED"})
+    shop.add("frozen", "write", Closed("o")).add_plain("plain", "write", Closed("o"))
+    shop.add("gone", "write", Gone("o"))
+    run = (await harness(shop.tools)).run()
+    results = [await run.call(name) for name in shop.tools.tools]
+    assert [(r.code, r.effect) for r in results] == [
+        *[("PRECONDITION_FAILED", "none")] * 2,
+        ("OUTCOME_UNKNOWN", "unknown"),
+    ]
+    assert [(await run.result(r.call_id, wait=0)).code for r in results] == [r.code for r in results]
+
+
+@pytest.mark.parametrize(("given", "seconds"), [(None, 0), (timedelta(minutes=1), 60), (2, 2)])
+def test_retry_after_takes_what_a_backend_or_a_result_gives(given, seconds):
+    assert ToolError("RATE_LIMITED", retry_after=given).retry_after == seconds
+
+
+async def test_a_write_whose_work_has_not_run_is_not_called_applied(harness):
+    async def forgets_await():
+        return handler(None, Args(n=7))
+
+    async def hides_a_generator():
+        return streams(None, Args())
+
+    shop = Shop().add("forgets", "write", forgets_await).add("hides", "write", hides_a_generator)
+    run = (await harness(shop.tools)).run()
+    assert (await run.call("forgets")).value == 7
+    assert (await run.call("hides")).effect == "unknown"
+
+
+@pytest.mark.parametrize(
+    "option", [{"idempotent": True}, {"reconcile": handler}, {"approval": Approval(roles=[])}]
+)
+def test_a_default_that_changes_is_refused_where_arguments_are_read_again(option):
+    def register(factory, **options):
+        line = create_model("Line", reference=(Any, Field(default_factory=factory)))
+
+        async def credit(ctx, args: create_model("Credit", lines=(list[line], ...))): ...
+
+        Toolbox().tool(**WRITE, **options)(credit)
+
+    for factory in (uuid4, datetime.now):
+        register(factory)
+        with pytest.raises(ValueError, match=r"default_factory.*ctx\.idempotency_key"):
+            register(factory, **option)
+    register(list, **option)
+
+
+def test_a_resource_template_cannot_take_a_list_for_one_thing():
+    async def cancel(ctx, args: create_model("Many", ids=(list[str] | None, None))): ...
+
+    with pytest.raises(ValueError, match="lock the list ids as one thing"):
+        Toolbox().tool(resource="order:{ids}", **WRITE)(cancel)
+    Toolbox().tool(resource="order:{ids[0]}", **WRITE)(cancel)
+
+
+def test_a_partial_is_described_by_its_function():
+    async def look(region, ctx, args: Args):
+        """Look it up."""
+
+    tools = Toolbox()
+    tools.tool(name="look", **READ)(partial(look, "eu"))
+    assert tools.tools["look"].description == "Look it up."
 
 
 async def test_a_result_that_does_not_fit_its_type_is_neither_sent_nor_logged(harness, caplog):

@@ -1,14 +1,16 @@
 """What is particular to pydantic: a model's schema, and its errors without the values they quote."""
 
 import re
+import time
 import traceback
 from collections.abc import Iterator
 from typing import Any, cast
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import ErrorDetails, PydanticKnownError, core_schema
+from pydantic_core import ErrorDetails, PydanticKnownError, SchemaValidator, core_schema
 
+from ..cores import Node, extras_of, rewritten, with_extras
 from .refusal import clip, field
 
 # The parts of pydantic's messages that come from the input.
@@ -53,6 +55,30 @@ def schema_of(model: type[BaseModel]) -> tuple[dict[str, Any], bool]:
         raise ValueError(f"{model.__name__} has no JSON Schema: {str(error).splitlines()[0]}") from None
 
 
+def validator_of(model: type[BaseModel]) -> SchemaValidator:
+    """It drops no field. Else a union whose fitting member fails a check would fall back to a smaller one."""
+
+    def strict(node: Node) -> Node:
+        return with_extras(node, "forbid") if extras_of(node) == "ignore" else node
+
+    return SchemaValidator(rewritten(model.__pydantic_core_schema__, strict), _use_prebuilt=False)
+
+
+def has_changing_default(model: type[BaseModel]) -> bool:
+    """Whether a default factory, at any depth, gives something else each time."""
+    factories = []
+
+    def collect(node: Node) -> Node:
+        if "default_factory" in node and not node.get("default_factory_takes_data"):
+            factories.append(node["default_factory"])
+        return node
+
+    rewritten(model.__pydantic_core_schema__, collect)
+    if first := [factory() for factory in factories]:
+        time.sleep(0.002)  # so that a clock has moved
+    return first != [factory() for factory in factories]
+
+
 def model_problems(error: ValidationError, data: Any) -> Iterator[str]:
     for details in error.errors(include_url=False, include_input=False):
         yield f"{field(_path(details, data))}: {clip(_reason(details), 200).rstrip('.')}"
@@ -79,7 +105,8 @@ def _reason(details: ErrorDetails) -> str:
         message = PydanticKnownError(cast(Any, details["type"]), blanked or None).message()
     except (KeyError, TypeError):
         return _OWN_CHECK
-    return message.partition("\0")[0].partition(", got")[0].rstrip(" ,:'")
+    start, blanked_part, _ = message.partition(", got")[0].partition("\0")
+    return start.rstrip(" ,:'") if blanked_part else start
 
 
 def _literal_message(error: object) -> str | None:

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from .closing import close, parts
 from .dialect import descend, standardize
 from .looseness import looseness
-from .models import model_problems, schema_of
+from .models import has_changing_default, model_problems, schema_of, validator_of
 from .parsing import MAX_BYTES, TOO_LARGE, Walk, parse
 from .problems import problems
 from .refusal import InvalidArguments, invalid
@@ -32,6 +32,7 @@ class Arguments:
         top = parts(self.schema, self._rules.defs)
         self.fields = tuple({name: None for part in top for name in part.get("properties", ())})
         self._model = model
+        self._validator = validator_of(model) if model else None
         self._exact = exact
 
     @classmethod
@@ -47,6 +48,14 @@ class Arguments:
     def names(self) -> set[str]:
         """The names of the fields at every depth."""
         return {name for schema in descend(self.schema) for name in schema.get("properties", ())}
+
+    def may_be_list(self, name: str) -> bool:
+        defs = self._rules.defs
+        described = (top.get("properties", {}).get(name) for top in parts(self.schema, defs))
+        return any("array" in part.get("type", ()) for schema in described for part in parts(schema, defs))
+
+    def change_when_read_again(self) -> bool:
+        return self._model is not None and has_changing_default(self._model)
 
     def looseness(self) -> list[str]:
         """Findings of the form `field: what is loose`."""
@@ -68,10 +77,10 @@ class Arguments:
         canonical = to_json(data)
         if len(canonical) > MAX_BYTES:  # numbers grow when written out, and this must read again
             raise invalid(TOO_LARGE)
-        if self._model is None:
+        if self._validator is None:
             return canonical, data
         try:
-            return canonical, self._model.__pydantic_validator__.validate_json(canonical)
+            return canonical, self._validator.validate_json(canonical)
         except ValidationError as error:
             refusal = InvalidArguments.of(model_problems(error, data))
         raise refusal  # outside the handler, so that no traceback carries pydantic's quoted input
