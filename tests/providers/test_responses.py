@@ -163,8 +163,9 @@ def test_a_call_that_ran_out_of_tokens_does_not_pass_for_a_whole_one():
     proposal = read_response({"role": "assistant", "content": blocks, "stop_reason": "max_tokens"})
     assert [call.arguments for call in proposal.calls] == [{"table": "t"}, "{"]
     message = {"tool_calls": [{"function": {"name": "delete", "arguments": ""}}]}
-    [call] = read_response({"choices": [{"message": message, "finish_reason": "length"}]}).calls
-    assert call.arguments == "{"
+    for reason in ("length", None):
+        [call] = read_response({"choices": [{"message": message, "finish_reason": reason}]}).calls
+        assert call.arguments == "{"
 
 
 def stopped_responses(reason):
@@ -190,6 +191,8 @@ def stopped_responses(reason):
         ("anthropic", None, [False, True]),  # the stream broke off
         ("anthropic", "refusal", [True, True]),
         ("anthropic", "schema_enforcement_failed", [True, True]),
+        ("bedrock", None, [False, True]),
+        ("responses", "failed", [True, True]),
         ("bedrock", "guardrail_intervened", [True, True]),
         ("bedrock", "malformed_tool_use", [True, True]),
         ("gemini", "STOP", [False, False]),

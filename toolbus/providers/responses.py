@@ -11,6 +11,7 @@ Message = dict[str, Any]
 _CUT_SHORT = (
     "length",
     "max_tokens",
+    "max_output_tokens",
     "MAX_TOKENS",
     "model_context_window_exceeded",
     "incomplete",
@@ -18,7 +19,7 @@ _CUT_SHORT = (
 )
 # After these, the provider does not stand behind any call of the response.
 _WITHDRAWN = (
-    *("content_filter", "error", "refusal", "schema_enforcement_failed"),
+    *("content_filter", "error", "failed", "cancelled", "refusal", "schema_enforcement_failed"),
     *("content_filtered", "guardrail_intervened", "malformed_model_output", "malformed_tool_use"),
     *("SAFETY", "RECITATION", "LANGUAGE", "OTHER", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"),
     *("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "TOO_MANY_TOOL_CALLS"),
@@ -69,15 +70,16 @@ def read_response(response: object) -> Proposal:
         if not choices:
             return Proposal([], _chat_reply)
         if (message := _get(choices[0], "message")) is not None:
-            return _read_chat(message, _get(choices[0], "finish_reason"))
+            return _read_chat(message, _stop_reason(choices[0], "finish_reason"))
     elif isinstance(output := _get(response, "output"), list):
-        return _read_items(output, _get(_get(response, "incomplete_details"), "reason"))
+        details = _get(response, "incomplete_details")
+        return _read_items(output, _get(details, "reason") or _get(response, "status"))
     elif (message := _get(output, "message")) is not None:
-        return _read_items(_get(message, "content") or (), _get(response, "stopReason"))
+        return _read_items(_get(message, "content") or (), _stop_reason(response, "stopReason"))
     elif (role := _get(response, "role")) == "assistant":
         content = _get(response, "content")
         if isinstance(content, list) and not _get(response, "tool_calls"):
-            return _read_items(content, _anthropic_stop(response))
+            return _read_items(content, _stop_reason(response, "stop_reason"))
         return _read_chat(response, None)
     elif (candidates := _get(response, "candidates")) is not None:
         first = candidates[0] if candidates else None
@@ -127,12 +129,10 @@ def as_stopped(call: ProposedCall, stop_reason: object, last: bool) -> ProposedC
     return call
 
 
-def _anthropic_stop(response: object) -> object:
-    """A stream that broke off leaves the stop reason empty. A bare message has no place for one."""
-    has_place = (
-        "stop_reason" in response if isinstance(response, Mapping) else hasattr(response, "stop_reason")
-    )
-    return (_get(response, "stop_reason") or "incomplete") if has_place else None
+def _stop_reason(holder: object, name: str) -> object:
+    """A stream that broke off leaves it empty. A bare message has no place for one."""
+    has_place = name in holder if isinstance(holder, Mapping) else hasattr(holder, name)
+    return (_get(holder, name) or "incomplete") if has_place else None
 
 
 def _read_chat(message: object, finish_reason: object) -> Proposal:
