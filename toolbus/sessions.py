@@ -140,8 +140,8 @@ class Issuer:
         untrusted: bool = False,
     ) -> Session:
         """A new session, or with `session_id` a new envelope for an existing one."""
-        if isinstance(roles, str) or isinstance(tools, str):
-            raise ValueError("roles and tools are lists of names, not one string.")
+        if isinstance(roles, str | Mapping) or isinstance(tools, str | Mapping):
+            raise ValueError("roles and tools are lists of names, not one string or a mapping.")
         seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
         if not 0 < seconds <= _MAX_TTL_SECONDS:
             raise ValueError("ttl must be above 0 and at most a day. Renew a session to keep it longer.")

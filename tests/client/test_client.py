@@ -2,17 +2,22 @@
 
 import asyncio
 import copy
+import math
 import pickle
 import subprocess
 import sys
+from datetime import date
+from decimal import Decimal
 
 import pytest
+from pydantic import BaseModel, Field, SecretStr
 
 from tests.executor.shop import Shop, response
 from tests.fleet import until
 from toolbus import Client, Issuer, Refused, Result, Session, SettingsError, Toolbox
 from toolbus.client import catalogs
 from toolbus.client.catalogs import Catalogs
+from toolbus.client.requests import encode_arguments
 from toolbus.providers import portable_name
 from toolbus.testing.clock import Clock, ClockedStore
 from toolbus_schemas import keygen
@@ -360,3 +365,38 @@ def test_a_message_does_not_run_into_the_advice():
     result = Result("", Outcome("NOT_FOUND", message="no such order"))
 
     assert result.text == "Error NOT_FOUND: no such order. Check the id with the user."
+
+
+class Refund(BaseModel):
+    amount_due: float | None = Field(None, alias="amountDue")
+
+
+def test_arguments_are_sent_as_they_are_or_not_at_all():
+    given = {
+        "refund": Refund(amountDue=math.nan),
+        "a": Decimal("1E+2"),
+        "on": date(2027, 1, 2),
+        "é": "\ud800",
+    }
+    sent = '{"refund":{"amountDue":NaN},"a":"100","on":"2027-01-02","é":"\\ud800"}'
+    assert encode_arguments(given) == sent.encode()
+    with pytest.raises(TypeError, match="get_secret_value"):
+        encode_arguments({"iban": SecretStr("DE02")})
+
+
+async def test_a_mapping_is_no_list_of_roles(h):
+    with pytest.raises(ValueError, match="mapping"):
+        h.session(roles={"admin": False})
+
+
+async def test_a_slow_renewal_takes_no_time_from_the_wait_for_the_catalog(h, monkeypatch):
+    patience = []
+
+    async def learn_nothing(self, session, seconds):
+        patience.append(seconds)
+
+    monkeypatch.setattr(Catalogs, "learn", learn_nothing)
+    run = h.run()
+    monkeypatch.setattr(run, "_renew", lambda: asyncio.sleep(0.02))
+    await asyncio.gather(run.catalog(), run._prepare(["unheard_of"], 30, None))
+    assert patience == [2]

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic_core import to_jsonable_python
 
 from toolbus.results import Refused, Result
 from toolbus.sessions import Session
@@ -17,29 +19,39 @@ from .transport import Flight, Transport
 Arguments = Mapping[str, Any] | str | bytes | None
 
 BUILTIN_SECONDS = 30
+_MOST_DIGITS = 100
 _TOO_DEEP = b'{"":' * 40 + b"0" + b"}" * 40
 
 
 def encode_arguments(arguments: Arguments) -> bytes:
     """Nothing is repaired or refused here: the executor does that, and audits it."""
-    if isinstance(arguments, str):
-        raw = arguments[: MAX_ARGUMENT_BYTES + 1].encode("utf-8", "backslashreplace")
-    elif isinstance(arguments, bytes):
-        raw = arguments
-    else:
+    if not isinstance(arguments, str | bytes):
         try:
-            raw = to_json(dict(arguments) if isinstance(arguments, (dict, Mapping)) else arguments)
-        except PydanticSerializationError:
-            raw = _encode_awkward(arguments)
-    return raw[: MAX_ARGUMENT_BYTES + 1]  # one byte over the limit is enough to be refused
+            arguments = _to_json(arguments)
+        except RecursionError:
+            return _TOO_DEEP
+    cut = arguments[: MAX_ARGUMENT_BYTES + 1]  # one byte over the limit is enough to be refused
+    return (
+        cut if isinstance(cut, bytes) else cut.encode("utf-8", "backslashreplace")[: MAX_ARGUMENT_BYTES + 1]
+    )
 
 
-def _encode_awkward(arguments: object) -> bytes:
-    """Half a surrogate pair or endless nesting, which a model can write and the fast encoder cannot."""
-    try:
-        return json.dumps(arguments, default=to_jsonable_python).encode()
-    except RecursionError:
-        return _TOO_DEEP
+def _plain(value: object) -> object:
+    """pydantic alone would write a model's NaN as null, a secret as asterisks, and 100 as 1E+2."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=True)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Decimal) and abs(value.adjusted()) < _MOST_DIGITS:
+        return f"{value:f}"
+    if isinstance(value, Secret | SecretStr | SecretBytes):
+        raise TypeError(f"An argument is a {type(value).__name__}. To send it, pass its get_secret_value().")
+    return to_jsonable_python(value)
+
+
+_to_json = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, separators=(",", ":"), default=_plain
+).encode
 
 
 def new_flight(

@@ -56,6 +56,7 @@ class Run:
         # Calls that have to wait for a new envelope or the catalog go on in the order they came.
         self._line = asyncio.Lock()
         self._in_line = 0
+        self._learning = 0.0  # seconds so far
         self._renew_from = 0.0
 
     async def call(
@@ -231,13 +232,16 @@ class Run:
 
     async def _prepare(self, tools: list[str], timeout: float | None, wait: float | None) -> None:
         self._in_line += 1
-        came = self._transport.loop.time()
+        came, learned = self._transport.loop.time(), self._learning
         try:
             async with self._line:
-                patience = _learning_seconds(timeout, wait) - (self._transport.loop.time() - came)
+                # The wait of those ahead for the catalog was this call's too.
+                waited = min(self._learning - learned, self._transport.loop.time() - came)
                 await self._renew()
                 if not all(tool in self._catalogs.known for tool in tools):
-                    await self._catalogs.learn(self.session, patience)
+                    began = self._transport.loop.time()
+                    await self._catalogs.learn(self.session, _learning_seconds(timeout, wait) - waited)
+                    self._learning += self._transport.loop.time() - began
         finally:
             self._in_line -= 1
 
