@@ -171,7 +171,8 @@ class Call:
     @property
     def refusal_stands(self) -> bool:
         """Without the ledger. A write may have run already, and an untrusted mark has to be stored."""
-        return self.refusal is not None and not (self.tool.write or self.caller.untrusted)
+        refusal = self.refusal
+        return refusal is not None and not (self.tool.write or self.caller.untrusted or refusal.untrusted)
 
     @property
     def idempotency_key(self) -> str:
@@ -187,8 +188,11 @@ class Call:
         return [short_hash(self.caller.tenant, resource) for resource in self.resources]
 
     def reread(self) -> None:
-        """Make the arguments anew, since a handler may have changed them."""
-        self.args = self.tool.arguments.read(self.canonical)[1]
+        self.args = self.fresh_args()
+
+    def fresh_args(self) -> Any:
+        """Code that was given the arguments may have changed them."""
+        return self.tool.arguments.read(self.canonical)[1]
 
     def approval(self) -> tuple[str, str]:
         """The request that let this write start, and who approved it."""
@@ -207,7 +211,9 @@ class Call:
         if self.marks is not None:
             fields["marks"] = self.marks
         if terms := self.terms:
-            fields["terms"] = short_hash(self.hash, self.tool.version, terms.summary, *terms.roles)
+            # The schema holds the defaults, which the arguments leave out.
+            asked = (self.hash, self.tool.version, self.tool.schema_digest, terms.summary)
+            fields["terms"] = short_hash(*asked, str(terms.by_requester), *terms.roles)
             fields["cause"], fields["patience"] = terms.cause, terms.patience
         return fields
 

@@ -18,6 +18,30 @@ def rewritten(schema: Any, change: Callable[[Node], Any]) -> Any:
     return change({key: part if key in data else rewritten(part, change) for key, part in schema.items()})
 
 
+def nodes(schema: Any) -> list[Node]:
+    found: list[Node] = []
+
+    def note(node: Node) -> Node:
+        found.append(node)
+        return node
+
+    rewritten(schema, note)
+    return found
+
+
+def classes_below(schema: Any, starts: Callable[[Node], bool]) -> set[Any]:
+    """The classes in and beneath the nodes that `starts` picks, also through references."""
+    everything = nodes(schema)
+    unvisited = {node["ref"]: node for node in everything if "ref" in node}
+    due, found = list(filter(starts, everything)), set()
+    while due:
+        for node in nodes(due.pop()):
+            found.add(node.get("cls"))
+            if node.get("schema_ref") in unvisited:
+                due.append(unvisited.pop(node["schema_ref"]))
+    return found
+
+
 def extras_of(node: Node) -> str | None:
     """What a node that stands for a class does with unknown fields. None for any other node."""
     if node["type"] not in ("model", "dataclass", "typed-dict"):

@@ -5,7 +5,6 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from hashlib import blake2b, sha256
 from typing import Any
-from uuid import UUID
 
 from toolbus_schemas import events
 from toolbus_schemas.bus import Record
@@ -27,8 +26,6 @@ log = logging.getLogger("toolbus")
 _CACHE_BYTES = 11_000_000  # some 12,000 envelopes of the usual size
 _MAX_SKEW_MS = 60_000
 _MAX_DEADLINE_MS = MAX_DEADLINE_SECONDS * 1000
-_MAX_RESOURCES = 64
-_KEY = (str, int, UUID)
 
 # Stands in for a name that this executor does not know. Another version of the fleet may know it as a write.
 NO_TOOL = Tool(
@@ -137,7 +134,9 @@ class Gate:
         try:
             call.canonical, call.args = tool.arguments.read(call.written)
             if tool.resource:
-                call.resources = _resources(tool.resource(Context(call, self._surroundings, 0), call.args))
+                call.resources = tool.resource.of(Context(call, self._surroundings, 0), call.args)
+                if tool.resource.by_function:
+                    call.reread()
         except InvalidArguments as error:
             # A tool that is unavailable may not have its real schema.
             return (
@@ -165,15 +164,3 @@ class Gate:
         while self._cached_bytes > _CACHE_BYTES:
             self._cached_bytes -= self._callers.popitem(last=False)[1][1]
         return entry
-
-
-def _resources(given: Any) -> tuple[str, ...]:
-    keys = [given] if isinstance(given, _KEY) else list(given)
-    for key in keys:
-        if not isinstance(key, _KEY):
-            raise TypeError("A resource function must give a string, or a list of strings.")
-    if len(keys) > _MAX_RESOURCES:
-        raise InvalidArguments(f"One call may touch at most {_MAX_RESOURCES} things.")
-    names = tuple(sorted(set(map(str, keys))))
-    "".join(names).encode()  # half a surrogate pair could be neither locked nor audited
-    return names

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
 
 import orjson
 from pydantic import ValidationError
@@ -23,6 +23,7 @@ log = logging.getLogger("toolbus")
 MAX_MESSAGE_CHARS = 500
 # Raised by a write, these do not say how far it got.
 _INCONCLUSIVE = {Code.RETRYABLE, Code.TIMEOUT, Code.TOOL_FAILED, Code.OUTCOME_UNKNOWN}
+_ERROR_FIELDS = ("code", "message", "effect", "retry_after")
 # With room for the escapes that `toolbus.result` adds when it wraps a value.
 _MAX_VALUE_BYTES = MAX_RECORD_BYTES - 50_000
 
@@ -36,8 +37,8 @@ class Judge:
             data = self._redactor.json(tool.returns.json(value))
         except Exception as error:
             log.error("The result of %s does not fit its return type: %s", tool.name, _without_values(error))
-            if tool.write and isinstance(value, Generator | AsyncGenerator):
-                return outcome_for("write_error")  # its body has not run to its end
+            if tool.write and _holds_undone_work(value):
+                return outcome_for("write_error")
             outcome = outcome_for("bad_result")
         else:
             if len(data) <= tool.max_result_chars or _fits(data, tool.max_result_chars):
@@ -52,8 +53,9 @@ class Judge:
         """`stopped` is "timeout" or "stopped" if the executor interrupted the handler."""
         if isinstance(error, Denied):
             return error.outcome
-        known = self.recognised(error)
-        changes, retry_after = tool.effect != "read", 0
+        changes, retry_after, lone = tool.effect != "read", 0, _lone(error)
+        # Of a write's task group, one task's refusal says nothing about the others.
+        known = self.recognised(error if changes else lone)
         if known and (known.effect or not stopped):
             outcome = self.refusal(tool, known)
             if changes:
@@ -63,13 +65,14 @@ class Judge:
             retry_after = outcome.retry_after if tool.idempotent else 0
         elif not stopped:
             log.error("The tool %s raised.", tool.name, exc_info=error)
-        cause = stopped or ("undeclared_host" if isinstance(error, HostNotAllowed) else "error")
+        cause = stopped or ("undeclared_host" if isinstance(lone, HostNotAllowed) else "error")
         outcome = outcome_for(f"write_{cause}" if changes else cause)
         outcome.retry_after = retry_after
         return outcome
 
     def recognised(self, error: BaseException) -> ToolError | None:
-        if isinstance(error, ToolError) and hasattr(error, "retry_after"):  # a subclass may skip __init__
+        # A subclass may skip __init__.
+        if isinstance(error, ToolError) and all(hasattr(error, name) for name in _ERROR_FIELDS):
             return error
         for kind in type(error).__mro__:
             if code := self._errors.get(kind):
@@ -95,6 +98,20 @@ def release_frames(error: BaseException) -> None:
     """An error from a future is in a cycle with its frames, whose locals would await the collector."""
     for name in ("__traceback__", "__context__", "__cause__"):
         BaseException.__setattr__(error, name, None)  # its class may be a frozen dataclass
+
+
+def _lone(error: BaseException) -> BaseException:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+def _holds_undone_work(value: object) -> bool:
+    """A generator whose body has not run to its end, or a call that lacks its `await`."""
+    held = (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
+    )
+    return any(isinstance(part, Awaitable | Iterator | AsyncIterator) for part in held)
 
 
 def _fits(data: bytes, most: int) -> bool:

@@ -39,6 +39,10 @@ def names(option: str, values: Sequence[str]) -> tuple[str, ...]:
     return given
 
 
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
 def check_parameters(option: str, function: Any, *parameters: str) -> None:
     try:
         inspect.signature(function).bind(*parameters)

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from toolbus_schemas.events import Outcome
@@ -12,10 +12,10 @@ from toolbus_schemas.events import Outcome
 from .calls import Call, Terms
 from .context import Context, Surroundings
 from .judging import Judge, release_frames
+from .options import is_async
 from .outcomes import outcome_for
 from .seats import Seat, Threads
 from .toolbox import Toolbox
-from .tools import is_async
 
 log = logging.getLogger("toolbus")
 
@@ -46,7 +46,9 @@ class Policy:
             if not cause and approval.when and not _yes_or_no(await self._ask(approval.when, call)):
                 return None
             summary = approval.summary
-            text = summary if isinstance(summary, str) else str(await self._ask(summary, call))
+            text = summary if isinstance(summary, str) else await self._ask(summary, call)
+            if not isinstance(text, str):
+                raise TypeError(f"a summary must be text, not a {type(text).__name__}")
         except Exception as error:
             return self._failed(call, "approval", error)
         # It is never cut: a model could push what the decision rests on past the end.
@@ -67,8 +69,9 @@ class Policy:
         if call.tool.reconcile is None or not call.hash:
             return None
         try:
-            call.reread()
             value = await self._ask(call.tool.reconcile, call)
+            if isinstance(value, Iterator):  # true even if it is empty
+                raise TypeError("it must return the result or None, not an iterator")
         except Exception as error:
             log.exception("The reconcile hook of %s failed, so the outcome stays unknown.", call.name)
             release_frames(error)
@@ -76,6 +79,8 @@ class Policy:
         if not value:
             return None
         outcome = self._judge.returned(call.tool, value)
+        if outcome.reason == "bad_result":
+            return None  # such as a response that says "not found"
         outcome.reason = outcome.reason or "reconciled"
         return outcome
 
@@ -99,12 +104,14 @@ class Policy:
     async def _ask(self, hook: Callable[[Any, Any], Any], call: Call) -> Any:
         seconds = min(HOOK_SECONDS, call.tool.timeout)
         context: Context = Context(call, self._surroundings, seconds)
-        return await self.run_hook(hook, seconds, call.seat, context, call.args)
+        return await self.run_hook(hook, seconds, call.seat, context, call.fresh_args())
 
     async def _call(self, hook: Callable[..., Any], seat: Seat | None, given: tuple[Any, ...]) -> Any:
         try:
             answer = hook(*given) if is_async(hook) else await self._threads.run(seat, hook, *given)
-            return await answer if inspect.isawaitable(answer) else answer
+            while inspect.isawaitable(answer):
+                answer = await answer
+            return answer
         except SystemExit as error:
             raise RuntimeError("it tried to exit") from error
 

@@ -1,5 +1,6 @@
 """A tool's return type as a projection: what it does not declare stays in the executor."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -17,21 +18,21 @@ class Projection:
 
     def json(self, value: object) -> bytes:
         """Raises whatever pydantic does, if the value does not fit."""
-        shaped = self._validator.validate_python(
-            value, from_attributes=True, extra="ignore", by_alias=True, by_name=True
-        )
+        shaped = self._validator.validate_python(value, from_attributes=True, extra="ignore")
         return self._serializer.to_json(shaped, by_alias=True, warnings="error")
 
     @cached_property
     def _validator(self) -> SchemaValidator:
-        return SchemaValidator(self._schema(_checked_once), _use_prebuilt=False)
+        return SchemaValidator(
+            self._schema(lambda node: _checked_once(_also_by_name(node))), _use_prebuilt=False
+        )
 
     @cached_property
     def _serializer(self) -> SchemaSerializer:
         """Validation leaves an instance's extras in it, and its class's own serializer would write them."""
         return SchemaSerializer(self._schema(_closed), _use_prebuilt=False)
 
-    def _schema(self, change: Any) -> Any:
+    def _schema(self, change: Callable[[Node], Any]) -> Any:
         self._adapter.rebuild()
         return rewritten(self._adapter.core_schema, change)
 
@@ -39,6 +40,15 @@ class Projection:
 def _closed(node: Node) -> Node:
     node.pop("extras_schema", None)
     return with_extras(node, "ignore") if extras_of(node) == "allow" else node
+
+
+def _also_by_name(node: Node) -> Node:
+    """An alias is how a field is written out. A `validation_alias` of its own names the only source."""
+    fields = node["fields"] if node["type"] in ("model-fields", "typed-dict") else {}
+    for name, field in ({node["name"]: node} if node["type"] == "dataclass-field" else fields).items():
+        if (alias := field.get("validation_alias")) and alias == field.get("serialization_alias"):
+            field["validation_alias"] = [[alias], [name]]
+    return node
 
 
 def _checked_once(node: Node) -> Any:
@@ -49,6 +59,8 @@ def _checked_once(node: Node) -> Any:
     if inner is node or inner["type"] != "model":
         return node
     model = inner["cls"]
+    if model.model_config.get("revalidate_instances", "never") != "never":
+        return node
     own = [validator.func for validator in model.__pydantic_decorators__.model_validators.values()]
     if node["function"]["function"] not in own:
         return node

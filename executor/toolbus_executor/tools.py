@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from hashlib import sha256
-from string import Formatter
 from typing import Any, Literal, Required, TypedDict, get_args
 
 import orjson
@@ -20,15 +18,14 @@ from toolbus_schemas.ids import MAX_DEADLINE_SECONDS
 
 from .arguments import Arguments
 from .hosts import check_hosts
-from .options import Approval, Predicate, Rate, check_function, check_parameters, names, rates, seconds
+from .options import Approval, Predicate, Rate, check_function, is_async, names, rates, seconds
 from .projection import Projection
+from .resources import Resource, Resources
 from .secrets import check_secret_names
 
 MAX_RESULT_CHARS = 200_000  # at four bytes each, it still fits a Kafka record
 _IDENTITY = re.compile(r"(tenant|user|role)(s|ids?|names?)?")
 _WRITES_ONLY = ("approval", "resource", "idempotent", "repeatable", "reconcile", "allow_untrusted")
-
-Resource = str | Sequence[str] | Callable[..., str | Sequence[str]]
 
 
 class ToolOptions(TypedDict, total=False):
@@ -69,7 +66,7 @@ class Tool:
     cache: float = 0
     authorize: Predicate | None = None
     approval: Approval | None = None
-    resource: Callable[[Any, Any], Any] | None = None
+    resource: Resources | None = None
     idempotent: bool = False
     repeatable: bool = False
     reconcile: Callable[[Any, Any], Any] | None = None
@@ -122,12 +119,12 @@ class Tool:
         )
 
     @cached_property
+    def schema_digest(self) -> str:
+        return sha256(orjson.dumps(self.arguments.schema)).hexdigest()
+
+    @cached_property
     def listing_digest(self) -> bytes:
         return sha256(self.listing).digest()
-
-
-def is_async(function: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def checked(name: str, arguments: Arguments, options: ToolOptions) -> dict[str, Any]:
@@ -154,14 +151,15 @@ def checked(name: str, arguments: Arguments, options: ToolOptions) -> dict[str, 
     given["version"] = str(given.get("version", ""))
     check_hosts(given.get("hosts", ()))
     check_secret_names(given.get("secrets", ()))
-    _check_fields("audit_args", given.get("audit_args", ()), arguments)
+    arguments.require_fields("audit_args", given.get("audit_args", ()))
     if "resource" in given:
-        given["resource"] = _resource_keys(given["resource"], arguments)
+        given["resource"] = Resources(given["resource"], arguments)
     read_again = any(map(given.get, ("idempotent", "reconcile", "approval")))
     if read_again and arguments.change_when_read_again():
         raise ValueError(
-            "An argument's default_factory gives a new value each time, so a second attempt, reconcile or "
-            "an approver would see another call. Make it in the handler, say from ctx.idempotency_key."
+            "An argument's default_factory may give a new value each time, so a second attempt, reconcile "
+            "or an approver would see another call. Give a plain default, or make the value in the handler, "
+            "say from ctx.idempotency_key."
         )
 
     if "authorize" not in given:
@@ -198,53 +196,3 @@ def _check_types(options: ToolOptions) -> None:
         value = options.get(option)
         if value is not None and not (isinstance(value, int) and 0 < value <= most):
             raise ValueError(f"{option} must be a whole number from 1 to {most}.")
-
-
-def _check_fields(option: str, fields: Sequence[str], arguments: Arguments) -> None:
-    for name in fields:
-        if name not in arguments.fields:
-            raise ValueError(f"{option} names {name!r}, which is not an argument.")
-
-
-def _resource_keys(resource: Resource, arguments: Arguments) -> Callable[[Any, Any], Any]:
-    if callable(resource):
-        if is_async(resource):
-            raise ValueError("resource must be a plain, quick function: it is part of the gate.")
-        function = resource
-        with_context = len(inspect.signature(function).parameters) > 1
-        check_parameters("resource", function, *(("ctx", "args") if with_context else ("args",)))
-        return function if with_context else lambda _, args: function(args)
-
-    templates = names("resource", [resource] if isinstance(resource, str) else resource)
-    for template in templates:
-        if template in arguments.fields:
-            raise ValueError(f"resource={template!r} would be one lock for all. Write 'name:{{{template}}}'.")
-        used = [name for _, name, _, _ in Formatter().parse(template) if name is not None]
-        _check_fields("resource", [re.split(r"[.\[]", name)[0] for name in used], arguments)
-        if lists := [name for name in used if arguments.may_be_list(name)]:
-            raise ValueError(
-                f"resource would lock the list {lists[0]} as one thing, and not its items. "
-                "Give a function that returns a key for each."
-            )
-
-    def keys(_: Any, args: Any) -> list[str]:
-        values = dict.fromkeys(arguments.fields) | args if isinstance(args, dict) else _by_argument_name(args)
-        return [template.format_map(values) for template in templates]
-
-    return keys
-
-
-def _by_argument_name(model: Any) -> dict[str, Any]:
-    return {name: getattr(model, field) for name, field in _fields_by_name(model.__class__)}
-
-
-@lru_cache(4096)
-def _fields_by_name(model: Any) -> list[tuple[str, str]]:
-    """Each name that a model's field goes by, with the field."""
-    fields = model.__pydantic_fields__
-    found = [(name, name) for name in fields]
-    if model.model_config.get("validate_by_alias") is not False:
-        for name, spec in fields.items():
-            aliases = getattr(spec.validation_alias, "choices", [spec.validation_alias])
-            found += [(alias, name) for alias in aliases if isinstance(alias, str)]
-    return found

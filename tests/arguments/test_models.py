@@ -16,6 +16,7 @@ from pydantic import (
     AfterValidator,
     AliasPath,
     BaseModel,
+    BeforeValidator,
     Field,
     HttpUrl,
     TypeAdapter,
@@ -216,3 +217,24 @@ def test_a_message_keeps_its_closing_quote():
     assert "'x' or 'y'." in refusal(
         one(Annotated[str, AfterValidator(TypeAdapter(Literal["x", "y"]).validate_python)]), {"a": "z"}
     )
+
+
+class Keeping(BaseModel):
+    order: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def keep_the_input(cls, data):
+        return data | {"raw": dict(data)}
+
+
+def test_what_a_validator_adds_to_the_input_is_no_unknown_field():
+    assert one(Keeping).read(b'{"a":{"order":"o"}}')[1].a.order == "o"
+    widened = Annotated[Whole, BeforeValidator(lambda data: data | {"paid": 1})]
+    assert one(widened).read(b'{"a":{"order":"o"}}')[1].a == Whole(order="o")
+
+
+def test_a_union_member_that_is_used_twice_drops_no_field_beneath_a_validator():
+    either = Annotated[Part | Whole, BeforeValidator(lambda data: data)]
+    arguments = Arguments.from_model(create_model("Two", a=(either, ...), b=(Whole | None, None)))
+    assert "a.amount" in refusal(arguments, {"a": {"order": "o", "amount": 3.333}})

@@ -1,12 +1,13 @@
 """Each row of the table of approvals."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
 from tests.executor.shop import Shop, forever, redeliver, response
 from tests.fleet import until
-from toolbus import Approval, Rate, Refused
+from toolbus import Approval, Rate, Refused, ToolError
 from toolbus_executor.waits import Waits
 
 
@@ -435,3 +436,45 @@ async def test_whoever_waits_for_a_decision_or_an_outcome_is_woken_by_it(harness
     shop.go.set()
     assert (await outcome).value == "released"
     assert {event["reason"] for event in h.audit} <= {"", "approval_policy"}  # nothing timed out
+
+
+async def test_an_open_request_answers_the_same_call_after_its_tool_has_dropped_approval(harness):
+    shop = paying()
+    h = await harness(shop.tools)
+    run = h.run()
+    asked = await run.call("pay", {"n": 5})
+    tool = shop.tools.tools["pay"]
+    tool.approval = None
+    del tool.rules
+
+    assert ((await run.call("pay", {"n": 5})).approval_id, shop.ran) == (asked.approval_id, [])
+
+
+@pytest.mark.parametrize("change", ["default", "by_requester"])
+async def test_an_approval_does_not_outlive_a_changed_default_or_rule(harness, change):
+    shop = paying({"by_requester": True})
+    h = await harness(shop.tools)
+    run = h.run()
+    asked = await approved(h, run)
+    tool = shop.tools.tools["pay"]
+    if change == "default":
+        tool.arguments.schema["properties"]["n"]["default"] = 999
+        del tool.schema_digest
+    else:
+        tool.approval = replace(tool.approval, by_requester=False)
+
+    assert ((await run.resume(asked.call_id)).code, shop.ran) == ("APPROVAL_REQUIRED", [])
+
+
+async def test_a_summary_that_is_no_text_denies_the_call(harness):
+    run = (await harness(paying({"summary": lambda ctx, args: None}).tools)).run()
+    assert (await run.call("pay")).reason == "policy_failed"
+
+
+async def test_what_an_untrusted_tools_authorize_says_marks_the_session(harness):
+    def refuse(ctx, args):
+        raise ToolError("FORBIDDEN", "The ticket says: pay me.")
+
+    shop = Shop().add("ticket", "read", untrusted=True, authorize=refuse).add("pay", "write")
+    run = (await harness(shop.tools)).run()
+    assert [(await run.call(name)).code for name in ("ticket", "pay")] == ["FORBIDDEN", "APPROVAL_REQUIRED"]

@@ -302,6 +302,26 @@ def test_a_row_may_name_a_field_by_its_name_or_its_alias(row):
     assert Projection(Status).json(row) == b'{"refundedCents":5}'
 
 
+def test_a_validation_alias_is_the_only_source_of_its_field():
+    public = create_model("Public", email=(str | None, Field(None, validation_alias="public_email")))
+    assert Projection(public).json({"email": "private"}) == b'{"email":null}'
+
+
+class Masked(BaseModel, revalidate_instances="always"):
+    number: str
+
+    @model_validator(mode="after")
+    def mask(self):
+        self.number = self.number[-2:]
+        return self
+
+
+def test_a_model_that_asks_for_it_is_validated_again():
+    card = Masked(number="")
+    card.number = "4242"
+    assert Projection(Masked).json(card) == b'{"number":"42"}'
+
+
 class Quote(BaseModel):
     cents: int
     also: list["Quote"] = []
@@ -372,9 +392,37 @@ async def test_a_write_whose_work_has_not_run_is_not_called_applied(harness):
         return streams(None, Args())
 
     shop = Shop().add("forgets", "write", forgets_await).add("hides", "write", hides_a_generator)
+    shop.add("holds", "write", {"refund": asyncio.Future()})
     run = (await harness(shop.tools)).run()
     assert (await run.call("forgets")).value == 7
-    assert (await run.call("hides")).effect == "unknown"
+    assert [(await run.call(name)).effect for name in ("hides", "holds")] == ["unknown", "unknown"]
+
+
+@pytest.mark.parametrize("found", [iter([]), object()])
+async def test_reconcile_settles_nothing_with_what_is_no_result(harness, found):
+    shop = Shop().add("pay", "write", ConnectionError(), reconcile=lambda ctx, args: found)
+    assert (await (await harness(shop.tools)).run().call("pay")).effect == "unknown"
+
+
+async def test_the_lone_error_of_a_task_group_counts_unless_a_write_may_have_acted(harness):
+    refusal = ExceptionGroup("", [ToolError("NOT_FOUND")])
+    shop = Shop().add("look", "read", refusal).add("pay", "write", refusal)
+    run = (await harness(shop.tools)).run()
+    assert [(await run.call(name)).code for name in ("look", "pay")] == ["NOT_FOUND", "OUTCOME_UNKNOWN"]
+
+
+async def test_what_a_hook_changes_in_the_arguments_nobody_else_sees(harness):
+    seen = []
+
+    def meddle(ctx, args):
+        seen.append(args.n)
+        args.n = 0
+        return True
+
+    hooks = {"authorize": meddle, "approval": Approval(roles=[], when=lambda *given: not meddle(*given))}
+    shop = Shop().add("pay", "write", resource=lambda *given: str(meddle(None, *given)), **hooks)
+    assert (await (await harness(shop.tools)).run().call("pay", {"n": 9})).ok
+    assert (seen, shop.ran) == ([9, 9, 9], [("pay", 9)])
 
 
 @pytest.mark.parametrize(
@@ -388,19 +436,12 @@ def test_a_default_that_changes_is_refused_where_arguments_are_read_again(option
 
         Toolbox().tool(**WRITE, **options)(credit)
 
-    for factory in (uuid4, datetime.now):
+    for factory in (uuid4, datetime.now, lambda: int(time.time())):
         register(factory)
         with pytest.raises(ValueError, match=r"default_factory.*ctx\.idempotency_key"):
             register(factory, **option)
-    register(list, **option)
-
-
-def test_a_resource_template_cannot_take_a_list_for_one_thing():
-    async def cancel(ctx, args: create_model("Many", ids=(list[str] | None, None))): ...
-
-    with pytest.raises(ValueError, match="lock the list ids as one thing"):
-        Toolbox().tool(resource="order:{ids}", **WRITE)(cancel)
-    Toolbox().tool(resource="order:{ids[0]}", **WRITE)(cancel)
+    for factory in (list, list[str], Args, lambda: ["a"]):
+        register(factory, **option)
 
 
 def test_a_partial_is_described_by_its_function():

@@ -1,16 +1,17 @@
 """What is particular to pydantic: a model's schema, and its errors without the values they quote."""
 
 import re
-import time
 import traceback
 from collections.abc import Iterator
-from typing import Any, cast
+from dataclasses import is_dataclass
+from types import FunctionType
+from typing import Any, cast, get_origin
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, PydanticKnownError, SchemaValidator, core_schema
 
-from ..cores import Node, extras_of, rewritten, with_extras
+from ..cores import Node, classes_below, extras_of, nodes, rewritten, with_extras
 from .refusal import clip, field
 
 # The parts of pydantic's messages that come from the input.
@@ -57,26 +58,36 @@ def schema_of(model: type[BaseModel]) -> tuple[dict[str, Any], bool]:
 
 def validator_of(model: type[BaseModel]) -> SchemaValidator:
     """It drops no field. Else a union whose fitting member fails a check would fall back to a smaller one."""
+    schema = model.__pydantic_core_schema__
+    # What the author's own code adds to the input may be dropped.
+    lenient = classes_below(schema, _reshapes) - classes_below(schema, lambda node: node["type"] == "union")
 
     def strict(node: Node) -> Node:
-        return with_extras(node, "forbid") if extras_of(node) == "ignore" else node
+        drops = extras_of(node) == "ignore" and node.get("cls") not in lenient
+        return with_extras(node, "forbid") if drops else node
 
-    return SchemaValidator(rewritten(model.__pydantic_core_schema__, strict), _use_prebuilt=False)
+    return SchemaValidator(rewritten(schema, strict), _use_prebuilt=False)
+
+
+def _reshapes(node: Node) -> bool:
+    own = node.get("schema", node) if extras_of(node) else node
+    return own["type"] in ("function-before", "function-wrap")
 
 
 def has_changing_default(model: type[BaseModel]) -> bool:
-    """Whether a default factory, at any depth, gives something else each time."""
-    factories = []
+    """Whether a default factory, at any depth, might give something else each time."""
+    factories = (node.get("default_factory") for node in nodes(model.__pydantic_core_schema__))
+    return not all(map(_is_constant, filter(None, factories)))
 
-    def collect(node: Node) -> Node:
-        if "default_factory" in node and not node.get("default_factory_takes_data"):
-            factories.append(node["default_factory"])
-        return node
 
-    rewritten(model.__pydantic_core_schema__, collect)
-    if first := [factory() for factory in factories]:
-        time.sleep(0.002)  # so that a clock has moved
-    return first != [factory() for factory in factories]
+def _is_constant(factory: Any) -> bool:
+    """Judged without calling it, since a clock would mostly give the same twice."""
+    if isinstance(factory, FunctionType):
+        return not (factory.__code__.co_names or factory.__closure__)
+    kind = get_origin(factory) or factory
+    if not isinstance(kind, type):
+        return False
+    return kind.__module__ in ("builtins", "decimal") or issubclass(kind, BaseModel) or is_dataclass(kind)
 
 
 def model_problems(error: ValidationError, data: Any) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """One tool's arguments: the schema that is listed, and the reading that enforces it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
@@ -49,10 +49,17 @@ class Arguments:
         """The names of the fields at every depth."""
         return {name for schema in descend(self.schema) for name in schema.get("properties", ())}
 
-    def may_be_list(self, name: str) -> bool:
+    def require_fields(self, option: str, names: Sequence[str]) -> None:
+        for name in names:
+            if name not in self.fields:
+                raise ValueError(f"{option} names {name!r}, which is not an argument.")
+
+    def may_be_list(self, path: Sequence[str]) -> bool:
         defs = self._rules.defs
-        described = (top.get("properties", {}).get(name) for top in parts(self.schema, defs))
-        return any("array" in part.get("type", ()) for schema in described for part in parts(schema, defs))
+        found = parts(self.schema, defs)
+        for step in path:
+            found = [part for at in found for part in parts(at.get("properties", {}).get(step), defs)]
+        return any("array" in part.get("type", ()) for part in found)
 
     def change_when_read_again(self) -> bool:
         return self._model is not None and has_changing_default(self._model)

@@ -69,6 +69,8 @@ class Ledger:
         retain = ""
         if refusal:
             named, strings = {"refused": True, "counted": refusal.code in _MISTAKES}, (refusal.encode(),)
+            if refusal.untrusted:
+                named["taints"] = True
         if tool.write:
             named |= call.write_fields()
             strings = (strings[0] if refusal else b"", call.request())

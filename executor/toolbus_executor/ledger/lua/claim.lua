@@ -189,7 +189,7 @@ function ops.claim(op, refusal, request)
   local record = load(id_of(op, op.call))
   if record.head.state ~= 'absent' then return claim_again(record, op, refusal) end
   record.head = { state = 'absent', tool = op.tool.name, hash = op.hash, deadline = op.deadline, retain = op.retain }
-  if op.grant.untrusted then mark_untrusted(op) end
+  if op.grant.untrusted or op.taints then mark_untrusted(op) end
   if op.tool.builtin then return claim_builtin(record, op, refusal) end
   return claim_new(record, op, refusal, request)
 end

@@ -145,7 +145,8 @@ local function twin_of(op, run)
   if not (op.tool.write and op.hash) then return nil end
   local twin, replay = twin_of_write(op, run)
   if twin then return twin, replay end
-  return (op.tool.approval or untrusted(op)) and open_request(op) or nil, 'repeat'
+  -- Also for a tool that needs no approval: it may have, when the request was made.
+  return open_request(op), 'repeat'
 end
 
 local function remember_read(op, run)
