@@ -45,17 +45,18 @@ async def test_openai_always_reject_keeps_later_calls_from_the_fleet(shop):
     assert (agent.paused, await shop.desk.list(), shop.done) == ([], [], ["look 2"])
 
 
-async def test_openai_a_call_that_a_hook_rejects_is_not_sent(shop):
+@pytest.mark.parametrize(("text", "done"), [('{"n":2}', ["book 2"]), ("", ["book 0"]), ("{", [])])
+async def test_openai_a_call_that_a_hook_rejects_is_not_sent(shop, text, done):
     class Veto(agents.RunHooks):
         async def on_llm_end(self, context, agent, response):
-            await asyncio.sleep(0)
+            await asyncio.sleep(0.01)
             if (call := response.output[0]).type == "function_call":
                 context.reject_tool(agents.ToolApprovalItem(agent=agent, raw_item=call))
 
     driver = OpenAIAgents(shop)
-    driver.script = [calls("book 1", "book 2")]
+    driver.script = [[*calls("book 1"), ("book", text, "b")]]
     await agents.Runner.run(await driver.agent(), "Go.", hooks=Veto())
-    assert shop.done == ["book 2"]
+    assert (shop.done, len(driver.read)) == (done, 2)
 
 
 async def test_openai_loading_a_state_runs_nothing(shop):
@@ -194,8 +195,11 @@ async def test_pydantic_run_stream_sends_the_calls_of_its_last_response(shop):
     assert (shop.done, await shop.desk.list()) == (["book 0"], [])
 
 
-@pytest.mark.parametrize(("yes", "edited"), [(True, [5]), (False, [5]), (True, [])])
-async def test_langgraph_a_call_that_is_edited_in_the_pause_is_another_call(shop, yes, edited):
+@pytest.mark.parametrize("by_update_state", [False, True])
+@pytest.mark.parametrize(("yes", "edited"), [(True, [5]), (False, [5]), (True, []), (False, [1])])
+async def test_langgraph_a_call_that_is_edited_in_the_pause_is_another_call(
+    shop, yes, edited, by_update_state
+):
     def response(amounts):
         named = [("book", 1), *(("refund", n) for n in amounts)]
         return AIMessage("", id="r", tool_calls=[{"name": t, "args": {"n": n}, "id": t} for t, n in named])
@@ -205,7 +209,10 @@ async def test_langgraph_a_call_that_is_edited_in_the_pause_is_another_call(shop
     graph = builder.compile(InMemorySaver())
     await graph.ainvoke({"messages": [response([1])]}, LangGraph.config)
     await shop.decide()
-    await graph.ainvoke(Command(resume=yes, update={"messages": [response(edited)]}), LangGraph.config)
+    update = {"messages": [response(edited)]}
+    for _ in range(2 * by_update_state):
+        await graph.aupdate_state(LangGraph.config, update, as_node=START)
+    await graph.ainvoke(Command(resume=yes, update=None if by_update_state else update), LangGraph.config)
 
     assert shop.done == ["book 1"]
     assert [request.arguments["n"] for request in await shop.desk.list()] == (edited if yes else [])
@@ -222,6 +229,8 @@ async def test_openai_mistakes_are_named(shop):
 
     with pytest.raises(TypeError, match="client= and session="):
         FleetAgent(name="clerk")
+    with pytest.raises(AttributeError, match="clone"):
+        (await OpenAIAgents(shop).agent()).session = shop.session()
     with pytest.raises(ValueError, match="both have a tool 'book'"):
         await agents.Runner.run(await OpenAIAgents(shop).agent(tools=[book]), "Go.")
 
@@ -245,6 +254,28 @@ async def test_pydantic_a_handler_that_denies_withdraws_the_request(shop):
     agent.script = [calls("refund 1")]
     await agent.run("Go.", [HandleDeferredToolCalls(handler=deny)])
     assert (agent.paused, await shop.desk.list(), len(shop.sent)) == ([], [], 1)
+
+
+async def test_pydantic_a_run_that_is_continued_repeats_no_write_and_a_new_prompt_does(shop):
+    agent = PydanticAI(shop)
+    agent.script = [calls("book 1"), calls("book 1")]
+    with pydantic_ai.capture_run_messages() as history, pytest.raises(pydantic_ai.UsageLimitExceeded):
+        await agent.run("Go.", usage_limits=pydantic_ai.UsageLimits(request_limit=1))
+    agent.saved = pydantic_ai.ModelMessagesTypeAdapter.dump_json(history).decode()
+    await agent.run(None)
+    assert shop.done == ["book 1"]
+    await agent.ask(calls("book 1"))
+    assert shop.done == ["book 1"] * 2
+
+
+async def test_pydantic_a_call_that_ran_out_of_tokens_before_its_arguments_does_not_run(shop):
+    def respond(messages, info):
+        part = pydantic_ai.ToolCallPart("book", "") if len(messages) == 1 else pydantic_ai.TextPart("done")
+        return pydantic_ai.ModelResponse([part], finish_reason="length" if len(messages) == 1 else "stop")
+
+    fleet = FleetTools(await shop.new_client(), shop.session())
+    result = await pydantic_ai.Agent(FunctionModel(respond), capabilities=[fleet]).run("Go.")
+    assert shop.done == [] and "INVALID_ARGS" in result.all_messages()[2].parts[0].content
 
 
 async def test_pydantic_hooks_may_delay_and_edit_a_call(shop):
@@ -324,14 +355,17 @@ async def test_langgraph_steps_differ_under_one_message_id(shop):
     assert shop.done == ["shop.ping 1"] * 2
 
 
-async def test_langgraph_an_edit_stands_and_a_completed_call_does_not(shop):
+@pytest.mark.parametrize(
+    "stop", [{"finish_reason": "length"}, {"finish_reason": "lengthlength"}, {"done_reason": "length"}]
+)
+async def test_langgraph_an_edit_stands_and_a_completed_call_does_not(shop, stop):
     class Edited(LangGraph):
         def message(self):
             message = super().message()
             if message.tool_calls:
                 message.tool_calls[0]["args"] = {"n": 7}
                 del message.additional_kwargs["tool_calls"][1]
-                message.response_metadata["finish_reason"] = "length"
+                message.response_metadata |= stop
             return message
 
     agent = Edited(shop)

@@ -1,9 +1,11 @@
 """LangGraph: a node that takes the place of `ToolNode`."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
-from typing import Any, Literal, TypedDict
+from operator import itemgetter
+from typing import Any, Literal, TypedDict, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 from langchain_core.utils.json import parse_partial_json
@@ -20,8 +22,9 @@ from toolbus.sessions import Session
 
 from .link import NOTE_VERSION, Link, check_version, digest_of, go_on, is_held
 
-_STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "status")
-_RESUMING = "__pregel_resuming"
+_STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_RESUMING, _CHECKPOINTER, _TASK_RESULT = "__pregel_resuming", "__pregel_checkpointer", "__return__"
+_REPEATED = re.compile(r"^(.{1,40}?)\1+$")  # LangChain joins what several chunks say
 
 Decision = bool | dict[str, bool]
 
@@ -36,6 +39,14 @@ class _Answer(TypedDict):
     ok: bool
     held: bool
     facts: dict[str, Any]
+
+
+class _Kept(TypedDict):
+    """What a task of the node gives."""
+
+    toolbus_step: str
+    pauses: int  # before it
+    answers: list[_Answer]
 
 
 class FleetTools:
@@ -70,14 +81,14 @@ class FleetTools:
         assert isinstance(response, AIMessage)
         calls = _calls(response)
 
-        answers = await _first_answers(run, step, calls)
-        while requests := _requests(answers):
+        kept = await _first_answers(run, step, calls)
+        while requests := _requests(kept["answers"]):
             # A no under any other key must be an error, and not pass for a yes.
             known: Any = Literal[tuple(request["approval_id"] for request in requests)]
             schema: Any = bool | dict[known, bool]
             decision = interrupt({"approvals": requests}, response_schema=schema)
-            answers = await _after_pause(run, step, calls, answers, decision)
-        return {self._key: list(map(_message, calls, answers))}
+            kept = await _after_pause(run, step, calls, kept, decision)
+        return {self._key: list(map(_message, calls, kept["answers"]))}
 
     def _messages(self, state: Any) -> Sequence[BaseMessage]:
         messages: list[BaseMessage] = (
@@ -86,30 +97,49 @@ class FleetTools:
         return messages
 
 
-async def _first_answers(run: Run, step: str, calls: list[ProposedCall]) -> list[_Answer]:
+async def _first_answers(run: Run, step: str, calls: list[ProposedCall]) -> _Kept:
     """A resumed node starts over, perhaps after the ledger has forgotten the step. A task's result is kept.
 
     A task also costs time and shows in the stream of updates, so there is one only around a pause.
     """
 
-    async def fetch() -> list[_Answer]:
+    async def fetch() -> _Kept:
         results = await run.call_all([(call.name, call.arguments) for call in calls], step=step)
-        return list(map(_answer, calls, results))
+        return _Kept(toolbus_step=step, pauses=0, answers=list(map(_answer, calls, results)))
 
-    answers = None if get_config()["configurable"].get(_RESUMING) else await fetch()
-    if answers is not None and not any(answer["held"] for answer in answers):
-        return answers
+    settings = get_config()["configurable"]
+    fresh = None if settings.get(_RESUMING) else await fetch()
+    if fresh and not _requests(fresh["answers"]):
+        return fresh
 
     @task
-    async def toolbus_round() -> list[_Answer]:
-        return answers or await fetch()
+    async def toolbus_round() -> _Kept:
+        return fresh or await _paused_before_an_update(settings, step) or await fetch()
 
-    return list(await toolbus_round())
+    return cast(_Kept, await toolbus_round())
+
+
+async def _paused_before_an_update(settings: dict[str, Any], step: str) -> _Kept | None:
+    """`update_state` makes a new checkpoint, and leaves the tasks' results behind with the old one."""
+    if not (saver := settings.get(_CHECKPOINTER)):
+        return None
+    graph = settings["checkpoint_ns"].rpartition("|")[0]
+    at = {"checkpoint_ns": graph, "checkpoint_id": settings["checkpoint_map"][graph]}
+    saved = await saver.aget_tuple({"configurable": {"thread_id": settings["thread_id"], **at}})
+    while saved and saved.metadata.get("source") != "loop" and saved.parent_config:
+        saved = await saver.aget_tuple(saved.parent_config)
+        results = (
+            [value for _, channel, value in saved.pending_writes if channel == _TASK_RESULT] if saved else []
+        )
+        if ours := [r for r in results if isinstance(r, dict) and r.get("toolbus_step") == step]:
+            latest = cast(_Kept, max(ours, key=itemgetter("pauses")))
+            return latest if _requests(latest["answers"]) else None
+    return None
 
 
 async def _after_pause(
-    run: Run, step: str, calls: list[ProposedCall], answers: list[_Answer], decision: Decision
-) -> list[_Answer]:
+    run: Run, step: str, calls: list[ProposedCall], kept: _Kept, decision: Decision
+) -> _Kept:
     """The calls may have been edited meanwhile. One that has changed is another call."""
 
     async def settled(call: ProposedCall, answer: _Answer | None) -> _Answer:
@@ -124,14 +154,15 @@ async def _after_pause(
         return _answer(call, await go_on(run, facts["call_id"], rejected=not wanted))
 
     @task
-    async def toolbus_resume() -> list[_Answer]:
-        matched, left = _match(calls, answers)
+    async def toolbus_resume() -> _Kept:
+        matched, left = _match(calls, kept["answers"])
         for dropped in left:
             if dropped["held"]:
                 await go_on(run, dropped["facts"]["call_id"], rejected=True)
-        return [await settled(call, answer) for call, answer in zip(calls, matched, strict=True)]
+        answers = [await settled(call, answer) for call, answer in zip(calls, matched, strict=True)]
+        return _Kept(toolbus_step=step, pauses=kept["pauses"] + 1, answers=answers)
 
-    return list(await toolbus_resume())
+    return cast(_Kept, await toolbus_resume())
 
 
 def _match(calls: list[ProposedCall], answers: list[_Answer]) -> tuple[list[_Answer | None], list[_Answer]]:
@@ -173,7 +204,8 @@ def _calls(response: AIMessage) -> list[ProposedCall]:
         ProposedCall(call["name"], _unrepaired(call["args"], written.get(call["id"])), call["id"])
         for call in response.tool_calls
     ]
-    for stop_reason in filter(None, map(response.response_metadata.get, _STOP_FIELDS)):
+    for said in filter(None, map(response.response_metadata.get, _STOP_FIELDS)):
+        stop_reason = _REPEATED.sub(r"\1", said) if isinstance(said, str) else said
         calls = [as_stopped(call, stop_reason, call is calls[-1]) for call in calls]
     calls += [ProposedCall(bad["name"] or "", bad["args"], bad["id"]) for bad in response.invalid_tool_calls]
     return calls

@@ -9,13 +9,10 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import InitVar, dataclass, field
-from itertools import filterfalse
 from typing import Any, TypeVar, get_type_hints
 from weakref import WeakValueDictionary
 
-import orjson
 from agents import (
     Agent,
     AgentHooks,
@@ -40,7 +37,7 @@ from toolbus.sessions import Session
 from toolbus_schemas.catalog import ToolInfo
 
 from .link import NOTE_VERSION, Link, PerTool, check_version, go_on, is_held, new_id, too_late
-from .openai_ids import DistinctIds
+from .openai_models import Tidied, as_object
 
 C = TypeVar("C")
 _Call = ResponseFunctionToolCall
@@ -64,8 +61,15 @@ class FleetAgent(Agent[C]):
             self._link = Link(client, session, refresh)
         elif client or session or self._link is None:  # a clone brings its link
             raise TypeError("A FleetAgent needs both client= and session=.")
-        if isinstance(self.model, Model) and not isinstance(self.model, OpenAIResponsesModel | DistinctIds):
-            self.model = DistinctIds(self.model)
+        if isinstance(self.model, Model) and not isinstance(self.model, OpenAIResponsesModel | Tidied):
+            self.model = Tidied(self.model)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("client", "session", "refresh"):
+            raise AttributeError(
+                f"An agent keeps its {name}. Use agent.clone(client=, session=) for another."
+            )
+        super().__setattr__(name, value)
 
     async def get_all_tools(self, run_context: RunContextWrapper[C]) -> list[Tool]:
         """The SDK calls this before each turn, and when it resumes."""
@@ -94,7 +98,8 @@ class _Round:
 
     def __init__(self, context: RunContextWrapper[Any], calls: list[_Call], fetch: _Fetch) -> None:
         self.call_ids, self.results = {call.call_id for call in calls}, dict[str, Result]()
-        self.decided: set[str] = set()
+        # The SDK would pause for these without asking `needs_approval`.
+        self.malformed = {call.call_id for call in calls if as_object(call.arguments) != call.arguments}
         self._fetch, self._turn = fetch, asyncio.Lock()
         for call in calls:
             _ROUNDS[id(context._approvals), call.call_id] = self
@@ -143,17 +148,15 @@ class _Gate:
         if result := round_.results.get(call_id):
             return None if is_held(result) else True
         # With `existing_pending` the SDK picks the calls to resume. It asks again before it invokes each.
-        return True if more.get("existing_pending") or call_id in round_.decided else None
+        return True if more.get("existing_pending") or call_id in round_.malformed else None
 
-    async def begin(self, agent: FleetAgent[Any], response: ModelResponse) -> None:
+    def begin(self, agent: FleetAgent[Any], response: ModelResponse) -> None:
         calls = [
             item
             for item in response.output
             if isinstance(item, _Call) and item.name in self.tools and not item.namespace
         ]
         self._proposed = (agent, calls) if calls else None
-        if not all(map(_is_parsed, calls)) and (round_ := self._opened()) and round_.call_ids:
-            await round_.result(min(round_.call_ids))
 
     def _opened(self) -> _Round | None:
         """As late as can be, since the run's hooks may still reject a call."""
@@ -190,11 +193,7 @@ class _Gate:
             results = [await go_on(run, held[call.call_id]["call_id"], rejected=False) for call in due]
             return self._noted(agent, due, results)
 
-        self._round = round_ = _Round(self.context, due, fetch)
-        for call in filterfalse(_is_parsed, due):
-            now = await run._state(held[call.call_id]["call_id"])
-            if not is_held(now) or now.reason == "approved":
-                round_.decided.add(call.call_id)
+        self._round = _Round(self.context, due, fetch)
 
     def _status(self, tool_name: str, call_id: str, **more: Any) -> bool | None:
         return type(self.context).get_approval_status(self.context, tool_name, call_id, **more)
@@ -251,13 +250,6 @@ def _read_note(context: RunContextWrapper[Any], key: str) -> Any:
     return note["value"]
 
 
-def _is_parsed(call: _Call) -> bool:
-    """If the arguments are no JSON object, the SDK pauses without asking `needs_approval`."""
-    with suppress(ValueError):
-        return isinstance(orjson.loads(call.arguments), dict)
-    return False
-
-
 async def _needs_approval(context: RunContextWrapper[Any], _: dict[str, Any], call_id: str) -> bool:
     return is_held(await _ROUNDS[id(context._approvals), call_id].result(call_id))
 
@@ -298,4 +290,4 @@ class _Hooks(AgentHooks[Any]):
 
     async def on_llm_end(self, context: RunContextWrapper[Any], agent: Any, response: ModelResponse) -> None:
         await self._own.on_llm_end(context, agent, response)
-        await _Gate.of(context).begin(agent, response)
+        _Gate.of(context).begin(agent, response)

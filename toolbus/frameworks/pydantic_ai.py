@@ -12,7 +12,14 @@ from typing import Any
 from pydantic_ai import ApprovalRequired, CallToolsNode, RunContext, ToolDefinition, ToolDenied
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.exceptions import ToolFailed
-from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse, ToolCallPart, ToolReturnPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
@@ -73,6 +80,8 @@ class FleetTools(AbstractCapability[Any]):
             replace(part, tool_call_id=next(distinct)) if isinstance(part, ToolCallPart) else part
             for part in response.parts
         ]
+        if self._toolset.note is None and (unfinished := _unfinished_response(request_context.messages)):
+            self._toolset.take_up(*unfinished)
         metadata = {**(response.metadata or {}), "toolbus": self._toolset.new_note()}
         self._toolset.unrecorded = replace(response, parts=parts, metadata=metadata)
         return self._toolset.unrecorded
@@ -192,8 +201,11 @@ class _Toolset(AbstractToolset[Any]):
             ctx.messages[-1].metadata = {**(ctx.messages[-1].metadata or {}), "toolbus": note}
         as_written = isinstance(tool_args, _Written) and tool_args.untouched()
         call = ProposedCall(name, getattr(tool_args, "text", None) if as_written else tool_args, id_)
-        last = getattr(response.parts[-1], "tool_call_id", None) == id_
-        arguments = encode_arguments(as_stopped(call, response.finish_reason, last).arguments)
+        last = response.parts[-1]
+        is_last = getattr(last, "tool_call_id", None) == id_
+        if is_last and as_written and not getattr(last, "args", None):
+            call = replace(call, arguments="")  # pydantic-ai has made "{}" of it
+        arguments = encode_arguments(as_stopped(call, response.finish_reason, is_last).arguments)
 
         held = note["held"].get(id_)
         if held and held["digest"] == digest_of(name, arguments):
@@ -211,6 +223,18 @@ class _Toolset(AbstractToolset[Any]):
 
 def _latest_response(messages: Sequence[ModelMessage]) -> ModelResponse:
     return next(message for message in reversed(messages) if isinstance(message, ModelResponse))
+
+
+def _unfinished_response(
+    history: Sequence[ModelMessage],
+) -> tuple[ModelResponse, Sequence[ModelMessage]] | None:
+    """The latest response and the history up to it, if a broken-off run goes on with no new prompt."""
+    for at in reversed(range(len(history))):
+        if isinstance(message := history[at], ModelResponse):
+            return (message, history[: at + 1]) if message.tool_calls else None
+        if any(isinstance(part, UserPromptPart) for part in message.parts):
+            return None
+    return None
 
 
 def _note_of_request(messages: Sequence[ModelMessage]) -> Any:

@@ -1,16 +1,21 @@
-"""The Agents SDK fails a run, or skips a call, on a call id that is empty or reused, as some servers' are."""
+"""What compatible servers send and the Agents SDK cannot take.
+
+It fails a run, or skips a call, on an id that is empty or reused. It pauses on arguments that are no object.
+"""
 
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from typing import Any
 
+import orjson
 from agents import Model, ModelResponse
 from openai.types.responses import ResponseCompletedEvent, ResponseFunctionToolCall
 
 from .link import distinct_ids
 
 
-class DistinctIds(Model):
-    """The same model, with such ids replaced."""
+class Tidied(Model):
+    """The same model, with such ids replaced and such arguments spelled out."""
 
     def __init__(self, inner: Model) -> None:
         self.inner = inner
@@ -19,7 +24,7 @@ class DistinctIds(Model):
         self, system_instructions: Any, input: Any, *more: Any, **named: Any
     ) -> ModelResponse:
         response = await self.inner.get_response(system_instructions, input, *more, **named)
-        _rename(response.output, input)
+        _tidy(response.output, input)
         return response
 
     async def stream_response(
@@ -27,7 +32,7 @@ class DistinctIds(Model):
     ) -> AsyncIterator[Any]:
         async for event in self.inner.stream_response(system_instructions, input, *more, **named):
             if isinstance(event, ResponseCompletedEvent):
-                _rename(event.response.output, input)
+                _tidy(event.response.output, input)
             yield event
 
     def get_default_model_settings(self) -> Any:
@@ -40,8 +45,18 @@ class DistinctIds(Model):
         await self.inner.close()
 
 
-def _rename(output: Sequence[object], history: str | list[Any]) -> None:
+def _tidy(output: Sequence[object], history: str | list[Any]) -> None:
     calls = [item for item in output if isinstance(item, ResponseFunctionToolCall)]
     taken = {item["call_id"] for item in history if isinstance(item, dict) and "call_id" in item}
     for call, call_id in zip(calls, distinct_ids([call.call_id for call in calls], taken), strict=True):
-        call.call_id = call_id
+        call.call_id, call.arguments = call_id, as_object(call.arguments) or call.arguments
+
+
+def as_object(text: str, may_be_wrapped: bool = True) -> str | None:
+    """The text of the JSON object that the fleet would read in these arguments."""
+    with suppress(ValueError):
+        value = orjson.loads(text.strip() or "null")
+        if isinstance(value, str) and may_be_wrapped:
+            return as_object(value, False)
+        return text if isinstance(value, dict) else "{}" if value is None else None
+    return None
