@@ -10,6 +10,7 @@ from toolbus import Approval, Toolbox, ToolError
 class Seat(BaseModel):
     seat: str
     window: bool = False
+    meal: str | None = "fish"
 
 
 class Shop:

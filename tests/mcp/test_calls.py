@@ -55,8 +55,8 @@ async def test_the_listing_is_the_sessions_and_annotations_follow_the_effect(sho
         "mail": {"destructive", "open_world"},
         "pay": {"destructive"},
     }
-    assert list(tools["look"].input_schema["properties"]) == ["seat", "window"]
-    assert list(tools["book"].input_schema["properties"]) == ["seat", "window", "toolbus_repeat"]
+    assert list(tools["look"].input_schema["properties"]) == ["seat", "window", "meal"]
+    assert list(tools["book"].input_schema["properties"]) == ["seat", "window", "meal", "toolbus_repeat"]
 
 
 async def test_errors_are_results_that_a_model_can_read(shop):
@@ -101,6 +101,18 @@ async def test_a_resent_write_runs_once(shop, tool):
     assert first.structured_content == {"user": "u1", "number": 1}
     assert (again.is_error, again.content[0], about(again)["replayed"]) == (False, first.content[0], True)
     assert again.content[1].text.startswith("Not run again")
+
+
+async def test_a_null_that_clears_a_field_makes_another_write(shop):
+    results = [
+        await call(shop, "book", SEAT | more)
+        for more in ({}, {"meal": None}, {"meal": None}, {"window": None})
+    ]
+    assert [(about(r)["code"], about(r)["replayed"]) for r in results] == [("OK", False)] * 2 + [
+        ("OK", True)
+    ] * 2
+    await call(shop, "book", SEAT | {"meal": None} | ticket_in(results[2]))
+    assert shop.ran == ["book"] * 3
 
 
 async def test_a_write_that_the_client_gave_up_on_answers_its_resend(shop):

@@ -23,10 +23,11 @@ _NONCE_CHARS = 8
 
 
 class Sameness:
-    """What makes two calls of one session the same."""
+    """What makes two calls of one session the same. With `nulls`, a null differs from an absent field."""
 
-    def __init__(self, session: Session, tool: str, arguments: dict[str, Any]) -> None:
-        same = json.dumps([session.tenant, session.user, session.id, tool, _plain(arguments)], sort_keys=True)
+    def __init__(self, session: Session, tool: str, arguments: dict[str, Any], nulls: bool = False) -> None:
+        call = [session.tenant, session.user, session.id, tool, nulls, _plain(arguments, nulls)]
+        same = json.dumps(call, sort_keys=True)
         self._digest = blake2b(same.encode()).digest()
 
     def key(self, ticket: object) -> str:
@@ -50,10 +51,10 @@ class Sameness:
         return blake2b(text.encode(), key=self._digest, digest_size=size).hexdigest()
 
 
-def _plain(value: Any) -> Any:
-    """The executor reads 5.0 as 5, and null as absent where it can. Where it cannot, the key conflicts."""
+def _plain(value: Any, nulls: bool) -> Any:
+    """The executor reads 5.0 as 5, and null as absent where it can."""
     if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items() if item is not None}
+        return {name: _plain(item, nulls) for name, item in value.items() if nulls or item is not None}
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_plain(item, nulls) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

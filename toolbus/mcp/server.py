@@ -61,20 +61,27 @@ class _Gateway:
     async def call_tool(self, request: Request, params: CallToolRequestParams) -> CallToolResult:
         run, arguments = self._run(request), dict(params.arguments or {})
         ticket = arguments.pop(TICKET, None)
-        sameness = Sameness(run.session, params.name, arguments)
         host_key = _host_key(params)
-        key = host_key or sameness.key(ticket)
+        for nulls in (False, True):
+            sameness = Sameness(run.session, params.name, arguments, nulls)
+            result = await self._call(run, params.name, arguments, sameness, host_key or sameness.key(ticket))
+            # Under a key of ours, a conflict means that a null makes this another write.
+            if host_key or result.reason != "key_conflict":
+                break
+        repeated = result.replayed and result.effect == "applied" and not host_key
+        return mcp_result(result, sameness.notice() if repeated else "")
 
+    async def _call(
+        self, run: Run, tool: str, arguments: dict[str, Any], sameness: Sameness, key: str
+    ) -> Result:
         asked = (sameness.key(None), key)
         result = await self._ending(run, self._asked.pop(asked)) if asked in self._asked else None
-        result = result or await run.call(params.name, arguments, idempotency_key=key)
+        result = result or await run.call(tool, arguments, idempotency_key=key)
         if result.code == Code.APPROVAL_REQUIRED:
             self._asked[asked] = result.call_id
             if len(self._asked) > _MOST_REQUESTS:
                 del self._asked[next(iter(self._asked))]
-
-        repeated = result.replayed and result.effect == "applied" and not host_key
-        return mcp_result(result, sameness.notice() if repeated else "")
+        return result
 
     def _run(self, request: Request) -> Run:
         """MCP does not say where a user's request begins, so each call is a run of its own."""
