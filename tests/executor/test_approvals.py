@@ -478,3 +478,12 @@ async def test_what_an_untrusted_tools_authorize_says_marks_the_session(harness)
     shop = Shop().add("ticket", "read", untrusted=True, authorize=refuse).add("pay", "write")
     run = (await harness(shop.tools)).run()
     assert [(await run.call(name)).code for name in ("ticket", "pay")] == ["FORBIDDEN", "APPROVAL_REQUIRED"]
+
+
+async def test_the_reason_for_approving_is_not_told_as_the_reason_for_a_withdrawal(harness):
+    h = await harness(paying().tools)
+    run = h.run()
+    asked = await run.call("pay")
+    await desk(h).decide(asked.approval_id, approve=True, reason="Looks fine.")
+    withdrawn = await run.cancel(asked.call_id)
+    assert (withdrawn.code, "fine" in withdrawn.text) == ("CANCELLED", False)

@@ -105,6 +105,8 @@ async def test_only_named_tools_are_exposed_on_the_operators_terms(tracker):
         assert (found.value, found.untrusted) == ("find bug", True)
         assert "<untrusted-" in found.text
         assert (await run.call("find_issue", {"title": "picture"})).value == "[image left out]"
+        assert (await run.call("find_issue", {"title": "hollow"})).value == "Only in words"
+        assert (await run.call("find_issue", {"title": "coded"})).message == '{"code":7}'
         assert SECRET not in (await run.call("find_issue", {"title": "credentials"})).value
 
         assert told(await run.call("create", {"title": "one"})) == ("OK", "applied")

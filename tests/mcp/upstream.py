@@ -40,6 +40,10 @@ def upstream(folder):
                 await asyncio.sleep(0.01)
         if title == "error":
             return said("The database went away", is_error=True)
+        if title == "coded":
+            return types.CallToolResult(content=[], structured_content={"code": 7}, is_error=True)
+        if title == "hollow":
+            return said("Only in words", structured_content={})
         if title == "pid":
             return types.CallToolResult(content=[], structured_content={"pid": os.getpid()})
         if title == "credentials":

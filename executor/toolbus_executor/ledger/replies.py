@@ -66,7 +66,9 @@ class Seen:
             outcome.approval_id, outcome.approver = self.id, head.get("approver", "")
             return outcome
         if self.state == "done" and "why" in head:
-            outcome = outcome_for(head["why"], head.get("note", ""))
+            outcome = outcome_for(
+                head["why"], head.get("note", "") if head["why"] == "approval_denied" else ""
+            )
             outcome.retry_after = head.get("retry_after", 0)
         elif self.state == "done":
             outcome = Outcome.decode(_unpacked(self.body))

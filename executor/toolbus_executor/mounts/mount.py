@@ -151,9 +151,10 @@ class Mount:
             except MCPError as error:
                 raise self._failure(name, error.message, "RETRYABLE") from None
         text = "\n".join(map(_text_of, result.content))
+        data = result.structured_content
         if result.is_error:
-            raise self._failure(name, text, "TOOL_FAILED")
-        value = text if result.structured_content is None else result.structured_content
+            raise self._failure(name, text or (to_json(data).decode() if data else ""), "TOOL_FAILED")
+        value = text if data is None or (data == {} and text) else data
         return from_json(self._redactor.json(to_json(value)))
 
     async def _ready(self, connection: Connection, tool: Tool, ctx: Context, held: AsyncExitStack) -> Client:
