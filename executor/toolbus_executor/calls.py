@@ -187,12 +187,9 @@ class Call:
     def locks(self) -> list[str]:
         return [short_hash(self.caller.tenant, resource) for resource in self.resources]
 
-    def reread(self) -> None:
-        self.args = self.fresh_args()
-
     def fresh_args(self) -> Any:
         """Code that was given the arguments may have changed them."""
-        return self.tool.arguments.read(self.canonical)[1]
+        return self.tool.arguments.value_of(self.canonical)
 
     def approval(self) -> tuple[str, str]:
         """The request that let this write start, and who approved it."""
@@ -211,8 +208,7 @@ class Call:
         if self.marks is not None:
             fields["marks"] = self.marks
         if terms := self.terms:
-            # The schema holds the defaults, which the arguments leave out.
-            asked = (self.hash, self.tool.version, self.tool.schema_digest, terms.summary)
+            asked = (self.hash, self.tool.version, self.tool.defaults, terms.summary)
             fields["terms"] = short_hash(*asked, str(terms.by_requester), *terms.roles)
             fields["cause"], fields["patience"] = terms.cause, terms.patience
         return fields

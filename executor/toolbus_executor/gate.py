@@ -136,7 +136,7 @@ class Gate:
             if tool.resource:
                 call.resources = tool.resource.of(Context(call, self._surroundings, 0), call.args)
                 if tool.resource.by_function:
-                    call.reread()
+                    call.args = call.fresh_args()
         except InvalidArguments as error:
             # A tool that is unavailable may not have its real schema.
             return (

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Generator, Mapping
 
 import orjson
 from pydantic import ValidationError
@@ -111,7 +111,7 @@ def _holds_undone_work(value: object) -> bool:
     held = (
         value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
     )
-    return any(isinstance(part, Awaitable | Iterator | AsyncIterator) for part in held)
+    return any(isinstance(part, Awaitable | Generator | AsyncGenerator | map) for part in held)
 
 
 def _fits(data: bytes, most: int) -> bool:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from toolbus_schemas.codes import Code
 from toolbus_schemas.events import Outcome
 
 from .calls import Call, Terms
@@ -79,7 +80,7 @@ class Policy:
         if not value:
             return None
         outcome = self._judge.returned(call.tool, value)
-        if outcome.reason == "bad_result":
+        if outcome.code not in (Code.OK, Code.RESULT_TOO_LARGE) and value is not True:
             return None  # such as a response that says "not found"
         outcome.reason = outcome.reason or "reconciled"
         return outcome

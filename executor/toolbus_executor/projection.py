@@ -59,15 +59,16 @@ def _checked_once(node: Node) -> Any:
     if inner is node or inner["type"] != "model":
         return node
     model = inner["cls"]
-    if model.model_config.get("revalidate_instances", "never") != "never":
-        return node
+    again = model.model_config.get("revalidate_instances", "never")
     own = [validator.func for validator in model.__pydantic_decorators__.model_validators.values()]
-    if node["function"]["function"] not in own:
+    if again == "always" or node["function"]["function"] not in own:
         return node
-    ref = node.pop("ref", None)
-    return core_schema.no_info_wrap_validator_function(
-        lambda value, validate: value if isinstance(value, model) else validate(value), node, ref=ref
-    )
+
+    def unless_seen(value: Any, validate: Callable[[Any], Any]) -> Any:
+        seen = isinstance(value, model) if again == "never" else type(value) is model
+        return value if seen else validate(value)
+
+    return core_schema.no_info_wrap_validator_function(unless_seen, node, ref=node.pop("ref", None))
 
 
 ANY_JSON = Projection(Any)

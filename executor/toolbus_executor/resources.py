@@ -88,7 +88,7 @@ def _inside(value: Any, step: str) -> Any:
         return getattr(value, _fields_by_alias(type(value)).get(step, step))
     if isinstance(value, dict):
         return value.get(step)
-    if isinstance(value, list | tuple) and step.isdigit():
+    if isinstance(value, list | tuple | str) and step.isdigit():
         return value[int(step)]
     return None if value is None else getattr(value, step)
 

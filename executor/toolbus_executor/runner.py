@@ -65,7 +65,7 @@ class Execution:
             await asyncio.wait([self._pause], timeout=min(pause / 1000, self.call.tool.timeout))
             if self.cancelled:
                 return doubt or outcome_for("stopped")
-            self.call.reread()
+            self.call.args = self.call.fresh_args()
             outcome = await attempt(self._time_left())
         # A later error says nothing about the earlier attempt.
         return doubt if doubt and outcome.effect != "applied" else outcome

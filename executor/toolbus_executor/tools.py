@@ -10,6 +10,7 @@ from hashlib import sha256
 from typing import Any, Literal, Required, TypedDict, get_args
 
 import orjson
+from pydantic_core import to_json
 
 from toolbus_schemas.catalog import TOOL_NAME, ToolInfo
 from toolbus_schemas.codes import ToolEffect
@@ -114,13 +115,12 @@ class Tool:
     def listing(self) -> bytes:
         """Its entry in the catalog."""
         shared = ("name", "description", "effect", "timeout", "version", "idempotent", "untrusted")
-        return orjson.dumps(
-            ToolInfo(schema=self.arguments.schema, **{key: getattr(self, key) for key in shared})
-        )
+        return to_json(ToolInfo(schema=self.arguments.schema, **{key: getattr(self, key) for key in shared}))
 
     @cached_property
-    def schema_digest(self) -> str:
-        return sha256(orjson.dumps(self.arguments.schema)).hexdigest()
+    def defaults(self) -> str:
+        """What runs depends on them, though no arguments show them."""
+        return " ".join(self.arguments.defaults())
 
     @cached_property
     def listing_digest(self) -> bytes:
@@ -154,12 +154,12 @@ def checked(name: str, arguments: Arguments, options: ToolOptions) -> dict[str, 
     arguments.require_fields("audit_args", given.get("audit_args", ()))
     if "resource" in given:
         given["resource"] = Resources(given["resource"], arguments)
-    read_again = any(map(given.get, ("idempotent", "reconcile", "approval")))
-    if read_again and arguments.change_when_read_again():
+    read_again = any(map(given.get, ("idempotent", "reconcile", "approval", "authorize")))
+    read_again |= callable(options.get("resource"))
+    if options["effect"] != "read" and read_again and arguments.change_when_read_again():
         raise ValueError(
-            "An argument's default_factory may give a new value each time, so a second attempt, reconcile "
-            "or an approver would see another call. Give a plain default, or make the value in the handler, "
-            "say from ctx.idempotency_key."
+            "An argument's default_factory gives a new value each time, so a hook or a second attempt would "
+            "see another call. Make the value in the handler, say from ctx.idempotency_key."
         )
 
     if "authorize" not in given:

@@ -8,9 +8,10 @@ import subprocess
 import sys
 from datetime import date
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, PlainSerializer, RootModel, SecretStr
 
 from tests.executor.shop import Shop, response
 from tests.fleet import until
@@ -380,8 +381,11 @@ def test_arguments_are_sent_as_they_are_or_not_at_all():
     }
     sent = '{"refund":{"amountDue":NaN},"a":"100","on":"2027-01-02","é":"\\ud800"}'
     assert encode_arguments(given) == sent.encode()
-    with pytest.raises(TypeError, match="get_secret_value"):
-        encode_arguments({"iban": SecretStr("DE02")})
+    for secret in (SecretStr("DE02"), RootModel[SecretStr]("DE02")):
+        with pytest.raises(TypeError, match="get_secret_value"):
+            encode_arguments({"iban": secret})
+    cents = RootModel[Annotated[Decimal, PlainSerializer(lambda d: int(d * 100), when_used="json")]]
+    assert encode_arguments({"a": cents(Decimal("12.50"))}) == b'{"a":1250}'
 
 
 async def test_a_mapping_is_no_list_of_roles(h):

@@ -459,7 +459,7 @@ async def test_an_approval_does_not_outlive_a_changed_default_or_rule(harness, c
     tool = shop.tools.tools["pay"]
     if change == "default":
         tool.arguments.schema["properties"]["n"]["default"] = 999
-        del tool.schema_digest
+        del tool.defaults
     else:
         tool.approval = replace(tool.approval, by_requester=False)
 

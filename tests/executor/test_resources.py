@@ -40,6 +40,7 @@ def keys(resource, sent, arguments=BY_MODEL):
         ("a:{amount}", {"amount": 70}, "a:70"),
         ("o:{order.orderId}", {"order": {"orderId": "7"}}, "o:7"),
         ("o:{order.orderId}", {}, "o:None"),
+        ("o:{order.orderId[0]}", {"order": {"orderId": "ab"}}, "o:a"),
         ("{{o}}:{ids[1]}:end", {"ids": ["a", "b"]}, "{o}:b:end"),
     ],
 )

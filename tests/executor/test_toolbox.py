@@ -404,6 +404,24 @@ async def test_reconcile_settles_nothing_with_what_is_no_result(harness, found):
     assert (await (await harness(shop.tools)).run().call("pay")).effect == "unknown"
 
 
+async def test_true_from_reconcile_settles_a_write_that_returns_nothing(harness):
+    async def delete(ctx, args: Args) -> None:
+        raise ConnectionError
+
+    tools = Toolbox()
+    tools.tool(reconcile=lambda ctx, args: True, **WRITE)(delete)
+    assert (await (await harness(tools)).run().call("delete")).effect == "applied"
+
+
+async def test_a_schema_with_a_huge_bound_is_listed(harness):
+    async def count(ctx, args: create_model("Count", n=(int, Field(le=10**20)))): ...
+
+    tools = Toolbox()
+    tools.tool(**READ)(count)
+    [listed] = await (await harness(tools)).run().catalog()
+    assert listed.schema["properties"]["n"]["maximum"] == 10**20
+
+
 async def test_the_lone_error_of_a_task_group_counts_unless_a_write_may_have_acted(harness):
     refusal = ExceptionGroup("", [ToolError("NOT_FOUND")])
     shop = Shop().add("look", "read", refusal).add("pay", "write", refusal)
@@ -426,7 +444,14 @@ async def test_what_a_hook_changes_in_the_arguments_nobody_else_sees(harness):
 
 
 @pytest.mark.parametrize(
-    "option", [{"idempotent": True}, {"reconcile": handler}, {"approval": Approval(roles=[])}]
+    "option",
+    [
+        {"idempotent": True},
+        {"reconcile": handler},
+        {"authorize": handler},
+        {"resource": lambda args: "a"},
+        {"approval": Approval(roles=[])},
+    ],
 )
 def test_a_default_that_changes_is_refused_where_arguments_are_read_again(option):
     def register(factory, **options):
@@ -440,7 +465,7 @@ def test_a_default_that_changes_is_refused_where_arguments_are_read_again(option
         register(factory)
         with pytest.raises(ValueError, match=r"default_factory.*ctx\.idempotency_key"):
             register(factory, **option)
-    for factory in (list, list[str], Args, lambda: ["a"]):
+    for factory in (list, list[str], Args, lambda: Args(n=2), lambda data: data):
         register(factory, **option)
 
 

@@ -115,6 +115,17 @@ async def test_a_null_that_clears_a_field_makes_another_write(shop):
     assert shop.ran == ["book"] * 3
 
 
+async def test_the_key_of_a_write_with_a_null_does_not_rest_on_another_calls_fate(shop):
+    desk, cleared = supervisor(shop), SEAT | {"meal": None}
+    for arguments in (SEAT, cleared):
+        await call(shop, "pay", arguments)
+    first, second = sorted(await desk.list(), key=lambda request: len(request.arguments))
+    await desk.decide(second.id, approve=True)
+    await call(shop, "pay", cleared)
+    await desk.decide(first.id, approve=False)
+    assert (about(await call(shop, "pay", cleared))["replayed"], shop.ran) == (True, ["pay"])
+
+
 async def test_a_write_that_the_client_gave_up_on_answers_its_resend(shop):
     shop.open.clear()
     async with connect(shop) as client:

@@ -11,4 +11,4 @@ def test_spellings_that_the_executor_reads_alike_share_a_key():
     def key(arguments):
         return Sameness(session, "pay", arguments).key(None)
 
-    assert key({"n": 5, "at": [{}]}) == key({"at": [{"x": None}], "n": 5.0, "note": None}) != key({"n": 5.5})
+    assert key({"n": 5, "at": [{}]}) == key({"at": [{}], "n": 5.0}) != key({"n": 5.5})

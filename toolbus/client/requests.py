@@ -38,15 +38,25 @@ def encode_arguments(arguments: Arguments) -> bytes:
 
 def _plain(value: object) -> object:
     """pydantic alone would write a model's NaN as null, a secret as asterisks, and 100 as 1E+2."""
-    if isinstance(value, BaseModel):
-        return value.model_dump(by_alias=True)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Decimal) and abs(value.adjusted()) < _MOST_DIGITS:
         return f"{value:f}"
+    _refuse_secrets(value)
+    return (
+        value.model_dump(mode="json", by_alias=True)
+        if isinstance(value, BaseModel)
+        else to_jsonable_python(value)
+    )
+
+
+def _refuse_secrets(value: object) -> None:
     if isinstance(value, Secret | SecretStr | SecretBytes):
         raise TypeError(f"An argument is a {type(value).__name__}. To send it, pass its get_secret_value().")
-    return to_jsonable_python(value)
+    for part in (
+        value if isinstance(value, BaseModel | list | tuple) else ()
+    ):  # a model gives its fields as pairs
+        _refuse_secrets(part)
 
 
 _to_json = json.JSONEncoder(

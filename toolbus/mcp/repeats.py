@@ -9,10 +9,14 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
+from toolbus.client.requests import encode_arguments
 from toolbus.sessions import Session
+from toolbus_executor.arguments import Arguments, InvalidArguments
+from toolbus_schemas.catalog import ToolInfo
 
 TICKET = "toolbus_repeat"
 TICKET_SCHEMA = {
@@ -23,11 +27,10 @@ _NONCE_CHARS = 8
 
 
 class Sameness:
-    """What makes two calls of one session the same. With `nulls`, a null differs from an absent field."""
+    """What makes two calls of one session the same."""
 
-    def __init__(self, session: Session, tool: str, arguments: dict[str, Any], nulls: bool = False) -> None:
-        call = [session.tenant, session.user, session.id, tool, nulls, _plain(arguments, nulls)]
-        same = json.dumps(call, sort_keys=True)
+    def __init__(self, session: Session, tool: str, arguments: dict[str, Any]) -> None:
+        same = json.dumps([session.tenant, session.user, session.id, tool, _plain(arguments)], sort_keys=True)
         self._digest = blake2b(same.encode()).digest()
 
     def key(self, ticket: object) -> str:
@@ -51,10 +54,22 @@ class Sameness:
         return blake2b(text.encode(), key=self._digest, digest_size=size).hexdigest()
 
 
-def _plain(value: Any, nulls: bool) -> Any:
-    """The executor reads 5.0 as 5, and null as absent where it can."""
+def has_null(value: Any) -> bool:
+    held = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return value is None or any(map(has_null, held))
+
+
+def as_read(tool: ToolInfo, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Without the nulls that the executor takes for absent. Any other may clear a field."""
+    with suppress(InvalidArguments):
+        arguments = Arguments.from_schema(tool.schema).read(encode_arguments(arguments))[1]
+    return arguments
+
+
+def _plain(value: Any) -> Any:
+    """The executor reads 5.0 as 5."""
     if isinstance(value, dict):
-        return {name: _plain(item, nulls) for name, item in value.items() if nulls or item is not None}
+        return {name: _plain(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_plain(item, nulls) for item in value]
+        return [_plain(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

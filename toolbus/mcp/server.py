@@ -21,10 +21,11 @@ from toolbus.client import Client
 from toolbus.client.run import Run
 from toolbus.results import Refused, Result
 from toolbus.sessions import Session
+from toolbus_schemas.catalog import ToolInfo
 from toolbus_schemas.codes import Code
 from toolbus_schemas.ids import check_id
 
-from .repeats import TICKET, Sameness
+from .repeats import TICKET, Sameness, as_read, has_null
 from .shapes import mcp_result, mcp_tool
 
 KEY_META = "toolbus/idempotencyKey"
@@ -52,36 +53,25 @@ class _Gateway:
         self._asked: dict[tuple[str, str], str] = {}  # the call id of each open approval request
 
     async def list_tools(self, request: Request, _: PaginatedRequestParams | None) -> ListToolsResult:
-        try:
-            catalog = await self._run(request).catalog()
-        except Refused as refused:
-            raise MCPError(INTERNAL_ERROR, str(refused)) from None
-        return ListToolsResult(tools=[mcp_tool(tool) for tool in catalog])
+        return ListToolsResult(tools=[mcp_tool(tool) for tool in await _catalog(self._run(request))])
 
     async def call_tool(self, request: Request, params: CallToolRequestParams) -> CallToolResult:
         run, arguments = self._run(request), dict(params.arguments or {})
         ticket = arguments.pop(TICKET, None)
+        sameness = Sameness(run.session, params.name, await _as_read(run, params.name, arguments))
         host_key = _host_key(params)
-        for nulls in (False, True):
-            sameness = Sameness(run.session, params.name, arguments, nulls)
-            result = await self._call(run, params.name, arguments, sameness, host_key or sameness.key(ticket))
-            # Under a key of ours, a conflict means that a null makes this another write.
-            if host_key or result.reason != "key_conflict":
-                break
-        repeated = result.replayed and result.effect == "applied" and not host_key
-        return mcp_result(result, sameness.notice() if repeated else "")
+        key = host_key or sameness.key(ticket)
 
-    async def _call(
-        self, run: Run, tool: str, arguments: dict[str, Any], sameness: Sameness, key: str
-    ) -> Result:
         asked = (sameness.key(None), key)
         result = await self._ending(run, self._asked.pop(asked)) if asked in self._asked else None
-        result = result or await run.call(tool, arguments, idempotency_key=key)
+        result = result or await run.call(params.name, arguments, idempotency_key=key)
         if result.code == Code.APPROVAL_REQUIRED:
             self._asked[asked] = result.call_id
             if len(self._asked) > _MOST_REQUESTS:
                 del self._asked[next(iter(self._asked))]
-        return result
+
+        repeated = result.replayed and result.effect == "applied" and not host_key
+        return mcp_result(result, sameness.notice() if repeated else "")
 
     def _run(self, request: Request) -> Run:
         """MCP does not say where a user's request begins, so each call is a run of its own."""
@@ -94,6 +84,23 @@ class _Gateway:
         """Calling again would open a new request, and the caller would never hear of a denial."""
         result = await run._state(call_id)
         return result if result.code in (Code.APPROVAL_DENIED, Code.APPROVAL_EXPIRED) else None
+
+
+async def _catalog(run: Run) -> list[ToolInfo]:
+    try:
+        return await run.catalog()
+    except Refused as refused:
+        raise MCPError(INTERNAL_ERROR, str(refused)) from None
+
+
+async def _as_read(run: Run, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """A resend must get the same key, so a call with a null is not sent while its schema cannot be had."""
+    if not has_null(arguments):
+        return arguments
+    if name not in run._catalogs.known:
+        await _catalog(run)
+    tool = run._catalogs.known.get(name)
+    return as_read(tool, arguments) if tool and tool.effect != "read" else arguments
 
 
 def _host_key(params: CallToolRequestParams) -> str | None:

@@ -3,9 +3,7 @@
 import re
 import traceback
 from collections.abc import Iterator
-from dataclasses import is_dataclass
-from types import FunctionType
-from typing import Any, cast, get_origin
+from typing import Any, cast
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -17,6 +15,7 @@ from .refusal import clip, field
 # The parts of pydantic's messages that come from the input.
 _FROM_INPUT = {"error": "\0", "tag": "\0", "encoding_error": "\0", "attribute": "\0", "tz_actual": 0}
 _FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
+_CLOCKS = {"now", "utcnow", "today", "time", "time_ns"}
 _OWN_CHECK = "fails the tool's own check; see its description"
 
 
@@ -76,18 +75,20 @@ def _reshapes(node: Node) -> bool:
 
 def has_changing_default(model: type[BaseModel]) -> bool:
     """Whether a default factory, at any depth, might give something else each time."""
-    factories = (node.get("default_factory") for node in nodes(model.__pydantic_core_schema__))
-    return not all(map(_is_constant, filter(None, factories)))
+    defaults = nodes(model.__pydantic_core_schema__)
+    factories = [
+        n["default_factory"]
+        for n in defaults
+        if "default_factory" in n and not n.get("default_factory_takes_data")
+    ]
+    return any(_reads_a_clock(factory) or factory() != factory() for factory in factories)
 
 
-def _is_constant(factory: Any) -> bool:
-    """Judged without calling it, since a clock would mostly give the same twice."""
-    if isinstance(factory, FunctionType):
-        return not (factory.__code__.co_names or factory.__closure__)
-    kind = get_origin(factory) or factory
-    if not isinstance(kind, type):
-        return False
-    return kind.__module__ in ("builtins", "decimal") or issubclass(kind, BaseModel) or is_dataclass(kind)
+def _reads_a_clock(factory: Any) -> bool:
+    """Told by its names, since a clock may well give the same twice."""
+    factory = getattr(factory, "func", factory)
+    used = getattr(getattr(factory, "__code__", None), "co_names", ())
+    return not _CLOCKS.isdisjoint((getattr(factory, "__name__", ""), *used))
 
 
 def model_problems(error: ValidationError, data: Any) -> Iterator[str]:

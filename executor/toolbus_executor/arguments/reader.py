@@ -1,10 +1,11 @@
 """One tool's arguments: the schema that is listed, and the reading that enforces it."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from .closing import close, parts
 from .dialect import descend, standardize
@@ -68,6 +69,16 @@ class Arguments:
         """Findings of the form `field: what is loose`."""
         return looseness(self.schema)
 
+    def defaults(self) -> list[str]:
+        """Each field that has one, with it, in an order that every process agrees on."""
+        fields = (field for schema in descend(self.schema) for field in schema.get("properties", {}).items())
+        found = ((name, sub["default"]) for name, sub in fields if isinstance(sub, dict) and "default" in sub)
+        return sorted(json.dumps(pair, sort_keys=True) for pair in found)
+
+    def value_of(self, canonical: bytes) -> Any:
+        """A new value for the handler, from what `read` has passed."""
+        return self._validator.validate_json(canonical) if self._validator else from_json(canonical)
+
     def read(self, raw: bytes) -> tuple[bytes, Any]:
         """The canonical JSON, and the handler's value: a model instance or a dict.
 
@@ -84,10 +95,8 @@ class Arguments:
         canonical = to_json(data)
         if len(canonical) > MAX_BYTES:  # numbers grow when written out, and this must read again
             raise invalid(TOO_LARGE)
-        if self._validator is None:
-            return canonical, data
         try:
-            return canonical, self._validator.validate_json(canonical)
+            return canonical, data if self._validator is None else self.value_of(canonical)
         except ValidationError as error:
             refusal = InvalidArguments.of(model_problems(error, data))
         raise refusal  # outside the handler, so that no traceback carries pydantic's quoted input
