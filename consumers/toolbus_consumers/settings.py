@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from toolbus_schemas.settings import Settings, SettingsError
-from toolbus_schemas.settings.roles import File, KeyFile
+from toolbus_schemas.settings.roles import File, Folder, KeyFile
 
 _LOWER = BeforeValidator(lambda value: str(value).lower())
 
@@ -40,14 +40,14 @@ class SinkSettings(Settings):
     sink_format: Annotated[Literal["ocsf", "cef"], _LOWER] | None = Field(
         None, description="ocsf or cef, for syslog and standard output."
     )
-    sink_folder: Path | None = Field(None, description="The folder that the file sink writes into.")
+    sink_folder: Folder | None = Field(None, description="The folder that the file sink writes into.")
     sink_file_bytes: int = Field(
         256 * 1024 * 1024, ge=1, description="The size past which the file sink starts a new file."
     )
     sink_ack_seconds: float = Field(
         300, gt=0, description="How long Splunk may take to acknowledge events before they are sent again."
     )
-    sink_parked_folder: Path = Field(
+    sink_parked_folder: Folder = Field(
         Path("toolbus-parked"), description="The folder for events that could not be forwarded."
     )
 

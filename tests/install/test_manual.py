@@ -27,6 +27,7 @@ def listening(address):
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 async def test_the_readme_prints_what_it_says_and_dev_leaves_nothing_behind(tmp_path, ending):
+    (tmp_path := tmp_path / "issue #12").mkdir()
     for code in blocks("README.md", "python"):
         (tmp_path / code.splitlines()[0].removeprefix("# ")).write_text(code)
     env_file, command = tmp_path / ".toolbus/env", [TOOLBUS, "dev", "shop:tools"]

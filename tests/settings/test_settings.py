@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from pydantic import Field
 
+from toolbus_consumers.settings import SinkSettings
+from toolbus_executor.ledger.store import open_store
 from toolbus_schemas.settings import (
     AuditSettings,
     ClientSettings,
@@ -185,6 +187,7 @@ def test_a_class_checks_the_names_under_its_own_extra_prefix(environment):
         ({"lease_seconds": "nan"}, "LEASE_SECONDS"),
         ({"redis": f"http://:{SECRET}@redis"}, "REDIS"),
         ({"redis": f"redis://:{SECRET}/x@redis"}, "REDIS"),
+        *(({"redis": f"redis://app:12{mark}{SECRET}@redis"}, "REDIS") for mark in "#?["),
         ({"redis": "redis://a:1,b:2"}, "REDIS"),
         ({"redis": "redis+sentinel://a:1,b:2"}, "REDIS"),
         ({"redis": f"redis://:{SECRET}@redis", "redis_password": SECRET}, "REDIS_PASSWORD REDIS"),
@@ -242,3 +245,12 @@ def test_a_missing_setting_names_the_env_file_that_hides_that_of_dev(tmp_path, m
     monkeypatch.setenv("TOOLBUS_ENV_FILE", str(tmp_path / "own.env"))
     with pytest.raises(SettingsError, match="add it to the file of TOOLBUS_ENV_FILE"):
         ClientSettings.load()
+
+
+def test_an_unknown_option_of_a_redis_url_is_a_wrong_setting():
+    with pytest.raises(SettingsError, match="option after its"):
+        open_store(ExecutorSettings.load(**EXECUTOR | {"redis": "redis://r?colour=red"}))
+
+
+def test_a_sinks_folder_may_be_in_the_home_folder():
+    assert SinkSettings.load(sink_folder="~/audit").sink_folder == Path.home() / "audit"

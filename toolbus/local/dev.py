@@ -2,6 +2,8 @@
 
 import asyncio
 import fcntl
+import json
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -56,12 +58,16 @@ def dev_stack(
         if roles:
             settings["TOOLBUS_ROLES"] = ",".join(sorted(roles))  # so that commands need no --role
         draft = folder / "env.draft"
-        draft.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        draft.write_text("".join(f"{name}={_quoted(value)}\n" for name, value in settings.items()))
         with ThreadPoolExecutor(1) as thread:  # the caller may be inside an event loop
             thread.submit(asyncio.run, prepare(executor_settings(settings))).result()
         draft.replace(env_file)
         stack.callback(env_file.unlink, missing_ok=True)
         yield settings
+
+
+def _quoted(value: str) -> str:
+    return json.dumps(value, ensure_ascii=False) if re.search(r"[\s#'\"]", value) else value
 
 
 def fleet_settings(fleet: str, kafka: str, redis: str, keys: Path) -> dict[str, str]:

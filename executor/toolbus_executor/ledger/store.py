@@ -181,6 +181,13 @@ class SentinelStore(Store):
 
 
 def open_store(settings: ExecutorSettings) -> Store:
+    try:
+        return _open_store(settings)
+    except (TypeError, ValueError):  # its message may quote a password
+        raise SettingsError("TOOLBUS_REDIS has an option after its ? that redis-py does not take.") from None
+
+
+def _open_store(settings: ExecutorSettings) -> Store:
     url = urlsplit(settings.redis.get_secret_value())
     scheme, _, mode = url.scheme.partition("+")
     credentials, at, servers = url.netloc.rpartition("@")

@@ -23,7 +23,8 @@ from toolbus_schemas.topics import NAME, NAME_RULE
 _SERVER = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(:(?P<port>\d{1,5}))?")
 _REDIS_URL = re.compile(
     r"redis(?P<tls>s)?(\+(?P<mode>sentinel|cluster))?://"
-    r"((?P<username>[^:@/]*)(:(?P<password>[^/]*))?@)?(?P<servers>[^/?@]+)(/(?P<path>[^?@]*))?(\?.*)?"
+    r"((?P<username>[^][:@/?#]*)(:(?P<password>[^][/?#]*))?@)?"
+    r"(?P<servers>[^/?@]+)(/(?P<path>[^?@]*))?(\?[^@]*)?"
 )
 _OAUTH = ("kafka_oauth_url", "kafka_oauth_client_id", "kafka_oauth_client_secret", "kafka_oauth_scope")
 
@@ -53,6 +54,7 @@ def _is_server(text: str) -> bool:
 
 
 Name = Annotated[str, AfterValidator(_name)]
+Folder = Annotated[Path, AfterValidator(Path.expanduser)]
 KeyFile = Annotated[Path, AfterValidator(_not_content)]
 File = Annotated[KeyFile, AfterValidator(_exists)]
 _UPPER = BeforeValidator(lambda value: str(value).upper())
