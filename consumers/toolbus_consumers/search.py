@@ -41,7 +41,7 @@ class Query:
             if cast(Mapping[str, Any], event)[name] != value:
                 return False
         return (
-            self.call in (None, event["call_id"], event["subject"])
+            self.call in (None, event["call_id"], event["subject"], event["approval_id"].partition(".")[0])
             and (self.since is None or event["time"] >= self.since * 1000)
             and (self.until is None or event["time"] < self.until * 1000)
         )

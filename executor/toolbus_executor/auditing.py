@@ -1,5 +1,6 @@
 """Audit events for what the executor decides."""
 
+from collections.abc import Sequence
 from typing import Any, cast
 
 import orjson
@@ -50,7 +51,7 @@ def call_event(call: Call, outcome: Outcome, now: float, seconds: float, redacto
         int(now * 1000),
         call.sent_at,
         (caller.user, caller.session, call.run_id, call.step, call.id, call.hash, arguments),
-        [redactor.text(key)[:MAX_ID_CHARS] for key in call.resources] if call.resources else (),
+        _shown(call.resources, redactor) if call.resources else (),
         int(seconds * 1e6),
         call.trace_id,
     )
@@ -72,8 +73,8 @@ def rejection_event(record: Record, reason: str, now: float) -> AuditEvent:
     }
 
 
-def settlement_event(request: dict[str, Any], outcome: Outcome, now: float) -> AuditEvent:
-    """The second outcome of a write that was unknown, under the identity of whoever made it."""
+def ending_event(request: dict[str, Any], outcome: Outcome, now: float, redactor: Redactor) -> AuditEvent:
+    """A write's second outcome, settled or withdrawn, under the identity of whoever made it."""
     same = ("sent_at", "issuer", "tenant", "user", "service", "session", "run", "step", "call_id", "tool")
     known: dict[str, Any] = {
         "time": int(now * 1000),
@@ -81,12 +82,19 @@ def settlement_event(request: dict[str, Any], outcome: Outcome, now: float) -> A
         "tool_version": request["version"],
         "tool_effect": request["effect"],
         "args_hash": request["hash"],
+        "resources": _shown(request["resources"], redactor),
+        "approval_id": outcome.approval_id,
+        "approver": outcome.approver,
         "decision": outcome.decision,
         "reason": outcome.reason,
         "code": outcome.code,
         "effect": outcome.effect,
     }
     return cast(AuditEvent, {**_BLANK, **{name: request[name] for name in same}, **known})
+
+
+def _shown(resources: Sequence[str], redactor: Redactor) -> list[str]:
+    return [redactor.text(key)[:MAX_ID_CHARS] for key in resources]
 
 
 def _named_arguments(call: Call, redactor: Redactor) -> str:

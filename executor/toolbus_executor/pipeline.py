@@ -232,7 +232,9 @@ class Pipeline:
 
     async def _answer_from_record(self, call: Call, seen: Seen) -> None:
         outcome = await self.recall.outcome(call, seen)
-        if seen.id != call.record_id:
+        if seen.head.get("approval") == call.record_id:
+            outcome.replay = "stored"  # a request that is delivered again after its write has run
+        elif seen.id != call.record_id:
             call.subject = call.subject or seen.id.partition(".")[0]
         elif seen.state == "pending" and call.terms and self.toolbox.on_approval:
             self._spawn(self._notify(self.toolbox.on_approval, seen))

@@ -4,11 +4,13 @@ import copy
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from toolbus_schemas.codes import Code
 from toolbus_schemas.events import Outcome
+from toolbus_schemas.redaction import Redactor
 
-from .auditing import settlement_event
+from .auditing import ending_event
 from .calls import Call
 from .gate import Gate, barred
 from .ledger import Ledger, LedgerDown, Seen
@@ -25,6 +27,7 @@ class Recall:
     policy: Policy
     ledger: Ledger
     outbox: Outbox
+    redactor: Redactor
     clock: Callable[[], float]
 
     async def outcome(self, call: Call, seen: Seen) -> Outcome:
@@ -65,6 +68,10 @@ class Recall:
         self.gate.recall(call, seen.head["tool"], request, arguments, self.clock())
         return await self.outcome(call, seen)
 
+    def audit_ending(self, request: dict[str, Any], ended: Seen) -> None:
+        """For a write that another call has ended. Its id is the same however often that is told."""
+        self.outbox.add(ending_event(request, ended.outcome(), self.clock(), self.redactor))
+
     async def _reconcile(self, call: Call, seen: Seen) -> Seen:
         request = seen.request
         if request is None or call.tool.reconcile is None:
@@ -77,7 +84,7 @@ class Recall:
                 shard = self.ledger.shard(call.caller.spread)
                 settled = await self.ledger.settle(shard, seen.id, call, found, request["arguments"])
                 if seen.id != call.record_id:
-                    self.outbox.add(settlement_event(request, found, self.clock()))
+                    self.audit_ending(request, settled)
                 settled.replay = seen.replay
                 return settled
         return seen

@@ -178,7 +178,7 @@ class Worker:
             ledger=ledger,
             judge=judge,
             threads=threads,
-            recall=Recall(gate, policy, ledger, outbox, clock),
+            recall=Recall(gate, policy, ledger, outbox, self._secrets.redactor, clock),
             publisher=publisher,
             outbox=outbox,
             hints=Hints(publisher, fleet),

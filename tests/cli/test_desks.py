@@ -77,7 +77,8 @@ async def test_unknown_outcomes_are_listed_by_tenant_and_settled(shop, fleet):
     settled = await shop("unknown", "settle", call["call_id"], "applied", "--user", "olga", "--json")
     assert (settled.code, settled.json["value"]["effect"]) == (0, "applied")
     assert (await shop("unknown", "list")).out == "No outcome is unknown.\n"
-    await until(lambda: fleet.audit(call_id=call["call_id"], effect="applied", approver="olga"))
+    await until(lambda: fleet.audit(call_id=call["call_id"], effect="applied"))
+    await until(lambda: fleet.audit(subject=call["call_id"], tool="toolbus.unknown.settle", user="olga"))
 
 
 async def test_each_switch_stops_calls_until_it_is_undone(shop):

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from tests.executor.shop import Shop, forever, redeliver, response
+from tests.executor.shop import Shop, events_of, forever, redeliver, response
 from tests.fleet import until
 from toolbus import Approval, Rate, Refused, ToolError
+from toolbus_consumers.search import Query
 from toolbus_executor.waits import Waits
 
 
@@ -487,3 +488,48 @@ async def test_the_reason_for_approving_is_not_told_as_the_reason_for_a_withdraw
     await desk(h).decide(asked.approval_id, approve=True, reason="Looks fine.")
     withdrawn = await run.cancel(asked.call_id)
     assert (withdrawn.code, "fine" in withdrawn.text) == ("CANCELLED", False)
+
+
+@pytest.mark.parametrize("by_operator", [True, False])
+async def test_the_settlement_of_an_approved_write_names_its_approval_and_resources(harness, by_operator):
+    found, shop = [], Shop()
+    options = {"resource": "order:{n}", "reconcile": lambda ctx, args: found}
+    shop.add("pay", "irreversible", ConnectionError(), approval=Approval(roles=[]), **options)
+    h = await harness(shop.tools)
+    run = h.run()
+    asked = await approved(h, run)
+    assert (await run.resume(asked.call_id)).effect == "unknown"
+    if by_operator:
+        operator = h.client.operator(h.session(tenant="*", user="op", kind="operator"))
+        assert (await operator.settle(asked.call_id, effect="applied")).ok
+    found.append("paid")
+    assert (await run.result(asked.call_id)).effect == "applied"
+
+    settled = events_of(h, asked)[-1]
+    told = [settled[name] for name in ("effect", "approval_id", "approver", "resources")]
+    assert told == ["applied", asked.approval_id, "boss", ["order:5"]]
+
+
+async def test_a_withdrawal_is_audited_as_the_end_of_its_request(harness):
+    h = await harness(paying().tools)
+    run = h.run()
+    asked = await approved(h, run)
+    await run.cancel(asked.call_id)
+    assert [event["code"] for event in events_of(h, asked)] == ["APPROVAL_REQUIRED", "CANCELLED"]
+
+
+async def test_a_request_that_is_delivered_again_is_no_second_payment_in_the_log(harness):
+    h = await harness(paying().tools)
+    run = h.run()
+    asked = await approved(h, run)
+    await run.resume(asked.call_id)
+    again = await redeliver(h, asked)
+    assert (again["effect"], again["replayed"], again["subject"]) == ("applied", True, "")
+
+
+async def test_a_search_for_a_request_finds_its_write_whichever_call_was_resumed(harness):
+    h = await harness(paying().tools)
+    run = h.run()
+    asked, joined = await run.call("pay", {"n": 5}), await approved(h, run)
+    await run.resume(joined.call_id)
+    assert [event["effect"] for event in h.audit if Query(call=asked.call_id).matches(event)][-1] == "applied"

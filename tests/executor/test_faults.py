@@ -241,7 +241,7 @@ async def test_an_operator_settles_an_unknown(harness, effect, code, runs):
     assert (settled["tenant"], settled["user"], settled["approver"], settled["effect"]) == (
         "acme",
         "u1",
-        "op",
+        "",
         effect,
     )
     await run.call("pay", {"n": 5})

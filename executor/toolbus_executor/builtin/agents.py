@@ -95,6 +95,8 @@ async def _ask_after(
         seen = verdict.seen
         if cancel and seen and seen.state != "running":
             pipeline.waits.wake(record_id)  # it may be in line for a lock
+            if seen.head.get("why") == "cancelled" and "terms" in seen.head and (request := seen.request):
+                pipeline.recall.audit_ending(request, seen)
         if verdict.kind == "forgotten":
             return outcome_for("forgotten").as_value()
         out_of_time = time.monotonic() >= ends or pipeline.waits.leaving

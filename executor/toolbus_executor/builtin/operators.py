@@ -13,7 +13,6 @@ from pydantic_core import from_json
 from toolbus_schemas.catalog import Builtin
 from toolbus_schemas.envelope import ALL_TENANTS
 
-from ..auditing import settlement_event
 from ..calls import Call, Caller, short_hash, spread_of
 from ..ledger import Batcher, Ledger, Seen
 from ..outcomes import Denied, outcome_for
@@ -79,6 +78,7 @@ async def settle(pipeline: Pipeline, call: Call, args: SettleArgs) -> dict[str, 
         *(page(ledger, s, index, "unknown", f"[{args.id}", f"[{args.id}~") for s in shards)
     )
     found = [(shard, seen) for shard, (records, _) in zip(shards, pages, strict=True) for seen in records]
+    found = found or await _resumed(ledger, shards, index, args.id)
     if not found:
         raise Denied("nothing_to_settle")
     if len(found) > 1:
@@ -94,8 +94,23 @@ async def settle(pipeline: Pipeline, call: Call, args: SettleArgs) -> dict[str, 
         raise Denied("handler_running")
     if seen.head.get("settled_by") != call.id:
         raise Denied("already_settled", f"Its effect is {seen.head['effect']}.")
-    pipeline.outbox.add(settlement_event(request, outcome, pipeline.clock()) | {"approver": call.caller.user})
+    pipeline.recall.audit_ending(request, seen)
     return {"id": seen.id, "effect": args.effect}
+
+
+async def _resumed(
+    ledger: Ledger, shards: list[Batcher], index: str, call_id: str
+) -> list[tuple[Batcher, Seen]]:
+    """An approved write is recorded under its resume's id, and known by that of the call that asked."""
+    found = []
+    for shard in shards:
+        after = ""
+        while True:
+            records, after = await page(ledger, shard, index, "unknown", f"({after}")
+            found += [(shard, seen) for seen in records if (seen.request or {}).get("call_id") == call_id]
+            if not after:
+                break
+    return found
 
 
 @builtin(Builtin.SWITCH, SwitchArgs, "operator", changes=True)
