@@ -30,10 +30,9 @@ def encode_arguments(arguments: Arguments) -> bytes:
             arguments = _to_json(arguments)
         except RecursionError:
             return _TOO_DEEP
-    cut = arguments[: MAX_ARGUMENT_BYTES + 1]  # one byte over the limit is enough to be refused
-    return (
-        cut if isinstance(cut, bytes) else cut.encode("utf-8", "backslashreplace")[: MAX_ARGUMENT_BYTES + 1]
-    )
+    if isinstance(arguments, str):
+        arguments = arguments[: MAX_ARGUMENT_BYTES + 1].encode("utf-8", "backslashreplace")
+    return arguments[: MAX_ARGUMENT_BYTES + 1]  # one byte over the limit is enough to be refused
 
 
 def _plain(value: object) -> object:
@@ -43,19 +42,17 @@ def _plain(value: object) -> object:
     if isinstance(value, Decimal) and abs(value.adjusted()) < _MOST_DIGITS:
         return f"{value:f}"
     _refuse_secrets(value)
-    return (
-        value.model_dump(mode="json", by_alias=True)
-        if isinstance(value, BaseModel)
-        else to_jsonable_python(value)
-    )
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True)
+    return to_jsonable_python(value)
 
 
 def _refuse_secrets(value: object) -> None:
     if isinstance(value, Secret | SecretStr | SecretBytes):
         raise TypeError(f"An argument is a {type(value).__name__}. To send it, pass its get_secret_value().")
-    for part in (
-        value if isinstance(value, BaseModel | list | tuple) else ()
-    ):  # a model gives its fields as pairs
+    if isinstance(value, BaseModel | dict):
+        value = list(dict(value).values())
+    for part in value if isinstance(value, list | tuple) else ():
         _refuse_secrets(part)
 
 

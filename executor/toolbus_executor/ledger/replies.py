@@ -66,9 +66,8 @@ class Seen:
             outcome.approval_id, outcome.approver = self.id, head.get("approver", "")
             return outcome
         if self.state == "done" and "why" in head:
-            outcome = outcome_for(
-                head["why"], head.get("note", "") if head["why"] == "approval_denied" else ""
-            )
+            denied = head["why"] == "approval_denied"  # any other note is a reason for approving
+            outcome = outcome_for(head["why"], head.get("note", "") if denied else "")
             outcome.retry_after = head.get("retry_after", 0)
         elif self.state == "done":
             outcome = Outcome.decode(_unpacked(self.body))
