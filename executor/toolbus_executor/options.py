@@ -1,10 +1,12 @@
 """The values that a tool's author declares policy with, and the error that a handler raises."""
 
+import asyncio
 import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
+from types import CoroutineType
 from typing import Any, Literal
 
 from toolbus_schemas.codes import Code, Effect
@@ -14,6 +16,8 @@ Predicate = Callable[[Any, Any], Awaitable[bool] | bool]
 
 _NOT_ERRORS = {Code.OK, Code.PENDING, Code.APPROVAL_REQUIRED, Code.APPROVAL_DENIED, Code.APPROVAL_EXPIRED}
 _DAY = 24 * 3600
+# What a forgotten `await` leaves. Not every awaitable: some ORMs' rows await to themselves, without end.
+UNFINISHED = (CoroutineType, asyncio.Future)
 
 
 def error_code(code: str) -> Code:

@@ -13,7 +13,7 @@ from toolbus_schemas.events import Outcome
 from .calls import Call, Terms
 from .context import Context, Surroundings
 from .judging import Judge, release_frames
-from .options import is_async
+from .options import UNFINISHED, is_async
 from .outcomes import outcome_for
 from .seats import Seat, Threads
 from .toolbox import Toolbox
@@ -110,7 +110,8 @@ class Policy:
     async def _call(self, hook: Callable[..., Any], seat: Seat | None, given: tuple[Any, ...]) -> Any:
         try:
             answer = hook(*given) if is_async(hook) else await self._threads.run(seat, hook, *given)
-            while inspect.isawaitable(answer):
+            answer = await answer if inspect.isawaitable(answer) else answer
+            while isinstance(answer, UNFINISHED):
                 answer = await answer
             return answer
         except SystemExit as error:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from types import CoroutineType
 from typing import Any
 
 from toolbus_schemas.codes import Code
@@ -18,12 +17,12 @@ from toolbus_schemas.telemetry import end_span
 from .calls import Call
 from .context import Context, Surroundings
 from .judging import Judge, release_frames
+from .options import UNFINISHED
 from .outcomes import outcome_for
 from .seats import Threads
 from .tracing import Trace
 
 _GRACE_SECONDS = 0.2  # for an interrupted handler to unwind
-_UNFINISHED = (CoroutineType, asyncio.Future)
 _NEAR_SECONDS = 1  # twice the longest time between two calls of `watch`
 
 
@@ -112,7 +111,7 @@ class Execution:
             self.watch()
         try:
             value = await (self._in_thread(context) if tool.plain else tool.handler(context, call.args))
-            while isinstance(value, _UNFINISHED):  # from a plain wrapper, or a forgotten `await`
+            while isinstance(value, UNFINISHED):
                 value = await value
         except BaseException as error:
             if isinstance(error, GeneratorExit) or runner.surroundings.closing:

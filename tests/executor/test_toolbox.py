@@ -404,6 +404,27 @@ async def test_reconcile_settles_nothing_with_what_is_no_result(harness, found):
     assert (await (await harness(shop.tools)).run().call("pay")).effect == "unknown"
 
 
+async def test_a_hook_may_forget_an_await_and_give_a_row_that_awaits_to_itself(harness):
+    class Row(dict):
+        awaited = 0
+
+        def __await__(self):
+            self.awaited += 1
+            assert self.awaited < 10  # or this test would never end
+            yield from ()
+            return self
+
+    async def find():
+        return Row(id=1)
+
+    async def reconcile(ctx, args):
+        return find()
+
+    shop = Shop().add("pay", "write", ConnectionError(), reconcile=reconcile)
+    result = await (await harness(shop.tools)).run().call("pay")
+    assert (result.effect, result.value) == ("applied", {"id": 1})
+
+
 async def test_true_from_reconcile_settles_a_write_that_returns_nothing(harness):
     async def delete(ctx, args: Args) -> None:
         raise ConnectionError
