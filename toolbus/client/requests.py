@@ -24,7 +24,7 @@ _TOO_DEEP = b'{"":' * 40 + b"0" + b"}" * 40
 
 
 def encode_arguments(arguments: Arguments) -> bytes:
-    """Nothing is repaired or refused here: the executor does that, and audits it."""
+    """Nothing that a model writes is repaired or refused here: the executor does that, and audits it."""
     if not isinstance(arguments, str | bytes):
         try:
             arguments = _to_json(arguments)

@@ -16,7 +16,7 @@ from langgraph.types import interrupt
 from toolbus.client import Client
 from toolbus.client.renewal import Refresh
 from toolbus.client.run import Run, not_sent
-from toolbus.providers import ProposedCall, as_stopped
+from toolbus.providers import ProposedCall, all_as_stopped
 from toolbus.results import Result
 from toolbus.sessions import Session
 
@@ -206,7 +206,7 @@ def _calls(response: AIMessage) -> list[ProposedCall]:
     ]
     for said in filter(None, map(response.response_metadata.get, _STOP_FIELDS)):
         stop_reason = _REPEATED.sub(r"\1", said) if isinstance(said, str) else said
-        calls = [as_stopped(call, stop_reason, call is calls[-1]) for call in calls]
+        calls = all_as_stopped(calls, stop_reason)
     calls += [ProposedCall(bad["name"] or "", bad["args"], bad["id"]) for bad in response.invalid_tool_calls]
     return calls
 

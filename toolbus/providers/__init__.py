@@ -2,12 +2,13 @@
 
 from .formats import FORMATS, definitions
 from .names import portable_name
-from .responses import Proposal, ProposedCall, as_stopped, read_response
+from .responses import Proposal, ProposedCall, all_as_stopped, as_stopped, read_response
 
 __all__ = [
     "FORMATS",
     "Proposal",
     "ProposedCall",
+    "all_as_stopped",
     "as_stopped",
     "definitions",
     "portable_name",

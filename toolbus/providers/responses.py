@@ -129,6 +129,11 @@ def as_stopped(call: ProposedCall, stop_reason: object, last: bool) -> ProposedC
     return call
 
 
+def all_as_stopped(calls: Sequence[ProposedCall], stop_reason: object) -> list[ProposedCall]:
+    """For a response that ends with the last of these."""
+    return [as_stopped(call, stop_reason, call is calls[-1]) for call in calls]
+
+
 def _stop_reason(holder: object, name: str) -> object:
     """A stream that broke off leaves it empty. A bare message has no place for one."""
     has_place = name in holder if isinstance(holder, Mapping) else hasattr(holder, name)
@@ -142,7 +147,7 @@ def _read_chat(message: object, finish_reason: object) -> Proposal:
         calls.append(_call(function, _get(function, "arguments", "input"), _get(item, "id")))
     if not calls and _get(message, "function_call"):
         raise ValueError("This response uses the retired `function_call`: pass `tools=`, not `functions=`.")
-    return Proposal([as_stopped(call, finish_reason, call is calls[-1]) for call in calls], _chat_reply)
+    return Proposal(all_as_stopped(calls, finish_reason), _chat_reply)
 
 
 def _read_items(items: Sequence[object], stop_reason: object) -> Proposal:
@@ -156,7 +161,7 @@ def _read_items(items: Sequence[object], stop_reason: object) -> Proposal:
         elif kind == "tool_use":
             call, reply = _call(item, _get(item, "input"), _get(item, "id")), _anthropic_reply
         elif kind == "fallback":  # the model that wrote the calls so far has declined, and another takes over
-            calls = [as_stopped(earlier, "refusal", False) for earlier in calls]
+            calls = all_as_stopped(calls, "refusal")
             continue
         elif kind not in (None, "function"):
             continue
@@ -175,7 +180,7 @@ def _read_items(items: Sequence[object], stop_reason: object) -> Proposal:
 def _read_gemini(content: object, finish_reason: object = None) -> Proposal:
     found = (_get(part, "function_call", "functionCall") for part in _get(content, "parts") or ())
     calls = [_call(call, _get(call, "args"), _get(call, "id")) for call in found if call is not None]
-    return Proposal([as_stopped(call, finish_reason, call is calls[-1]) for call in calls], _gemini_reply)
+    return Proposal(all_as_stopped(calls, finish_reason), _gemini_reply)
 
 
 def _chat_reply(answered: Answered) -> list[Message]:
