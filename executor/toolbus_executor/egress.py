@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, Self, TypeVar, cast
+from typing import Any, Generic, Self, TypeVar, cast
 
 import httpx
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -41,12 +41,12 @@ class Egress:
     def client(self, hosts: Sequence[str], deadline: float, tenant: str, tool: str) -> httpx.AsyncClient:
         """A client for one call. `deadline` is in `time.monotonic()` seconds."""
         transport = _AsyncTransport(self._pool, _Bounds(hosts, deadline, tenant, tool))
-        return _AsyncClient(transport=transport, timeout=None, follow_redirects=True, trust_env=False)
+        return _AsyncClient(transport=transport, timeout=None, trust_env=False)
 
     def blocking_client(self, hosts: Sequence[str], deadline: float, tenant: str, tool: str) -> httpx.Client:
         """The same for a plain `def` handler."""
         transport = _BlockingTransport(self._blocking_pool, _Bounds(hosts, deadline, tenant, tool))
-        return _BlockingClient(transport=transport, timeout=None, follow_redirects=True, trust_env=False)
+        return _BlockingClient(transport=transport, timeout=None, trust_env=False)
 
     async def close(self) -> None:
         """Close idle connections now, and the others as their requests end."""
@@ -226,8 +226,18 @@ class _BlockingBody(httpx.SyncByteStream):
         self.held.close()
 
 
+def _with_redirects(request: httpx.Request, options: dict[str, Any]) -> dict[str, Any]:
+    """A redirected POST goes on as a GET, whose success would pass for the write's."""
+    if options.get("follow_redirects", httpx.USE_CLIENT_DEFAULT) is httpx.USE_CLIENT_DEFAULT:
+        options["follow_redirects"] = request.method in ("GET", "HEAD")
+    return options
+
+
 class _AsyncClient(httpx.AsyncClient):
     """Owns no connection, so a handler may open and close it as often as it likes."""
+
+    async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        return await super().send(request, **_with_redirects(request, options))
 
     async def __aenter__(self) -> Self:
         return self
@@ -240,6 +250,9 @@ class _AsyncClient(httpx.AsyncClient):
 
 
 class _BlockingClient(httpx.Client):
+    def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        return super().send(request, **_with_redirects(request, options))
+
     def __enter__(self) -> Self:
         return self
 

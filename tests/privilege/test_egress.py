@@ -77,16 +77,16 @@ async def egress(monkeypatch):
 def get(request, egress):
     """One call's request, written as a handler would, closing its client."""
 
-    def blocking(url, bounds, options):
+    def blocking(method, url, bounds, options):
         with egress.blocking_client(*bounds) as client:
-            return client.get(url, **options)
+            return client.request(method, url, **options)
 
-    async def get(url, *backends, seconds=30, tenant="acme", tool="fetch", **options):
+    async def get(url, *backends, seconds=30, tenant="acme", tool="fetch", method="GET", **options):
         bounds = [backend.url for backend in backends], time.monotonic() + seconds, tenant, tool
         if request.param == "blocking":
-            return await asyncio.to_thread(blocking, url, bounds, options)
+            return await asyncio.to_thread(blocking, method, url, bounds, options)
         async with egress.client(*bounds) as client:
-            return await client.get(url, **options)
+            return await client.request(method, url, **options)
 
     return get
 
@@ -113,6 +113,13 @@ async def test_redirects_between_declared_hosts_are_followed(start, get):
     assert (await get(f"{api.url}/to?{other.url}", api, other, auth=("u", "p"))).text == "ok"
     assert "Authorization" in api.requests[0]
     assert "Authorization" not in other.requests[0]
+
+
+async def test_a_redirected_post_does_not_pass_for_done(start, get):
+    api = await start()
+    assert (await get(f"{api.url}/to?/new", api, method="POST")).status_code == 302
+    assert len(api.requests) == 1
+    assert (await get(f"{api.url}/to?/new", api, method="POST", follow_redirects=True)).text == "ok"
 
 
 async def test_proxies_in_the_environment_are_ignored(start, get, monkeypatch):
