@@ -12,13 +12,14 @@ import httpx
 from joserfc import jws, jwt
 from joserfc.errors import JoseError
 from joserfc.jwk import KeySet
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, HttpUrl
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, HttpUrl, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 from starlette.exceptions import HTTPException
 
 log = logging.getLogger("issuer")
 
-ALGORITHMS = ["RS256", "ES256"]  # never the token's own choice
+# The algorithm is never the token's own choice. Providers add headers of their own.
+SIGNATURES = jws.JWSRegistry(algorithms=["RS256", "ES256"], strict_check_header=False)
 KEYS_SECONDS = 300  # how long a key that the provider withdrew still works
 REFETCH_SECONDS = 10  # so that tokens with made-up key ids cannot flood the provider
 MAX_KEYS_BYTES = 256 * 1024
@@ -69,9 +70,9 @@ class Verifier:
 
     async def verify(self, token: str) -> Identity:
         try:
-            header = jws.extract_compact(token.encode()).protected
+            header = jws.extract_compact(token.encode(), registry=SIGNATURES).protected
             keys = await self._keys_with(header.get("kid"))
-            claims = jwt.decode(token, keys, algorithms=ALGORITHMS).claims  # which checks no claim
+            claims = jwt.decode(token, keys, registry=SIGNATURES).claims  # which checks no claim
             jwt.JWTClaimsRegistry(
                 now=int(self._clock()),
                 leeway=LEEWAY_SECONDS,
@@ -79,6 +80,9 @@ class Verifier:
                 aud={"essential": True, "value": self._provider.audience},
             ).validate(claims)
             return Identity.model_validate(claims)
+        except ValidationError as error:
+            names = ", ".join(str(problem["loc"][0]) for problem in error.errors()[:5])
+            raise unauthorized(f"These claims of the token are missing or not valid: {names}.") from None
         except (JoseError, ValueError, TypeError, AttributeError, RecursionError) as error:
             raise unauthorized(f"The token is not valid ({type(error).__name__}).") from None
 

@@ -7,8 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
-from joserfc import jwt
+from joserfc import jws, jwt
 from joserfc.jwk import ECKey, OctKey, RSAKey
+from joserfc.registry import HeaderParameter
 
 from examples.issuer import oidc
 from examples.issuer.app import create_app
@@ -132,6 +133,18 @@ async def test_a_session_is_the_tokens_and_ends_with_it(provider, exchange):
 )
 async def test_a_wrong_token_is_refused(provider, exchange, changed):
     assert (await exchange(provider.token(**changed))).status_code == 401
+
+
+async def test_a_missing_claim_is_named(provider, exchange):
+    assert "tenant, azp." in (await exchange(provider.token(tenant=None, azp=None))).text
+
+
+async def test_a_providers_own_header_is_ignored_unless_it_is_critical(provider, exchange):
+    claims = jwt.decode(provider.token(), RSA).claims
+    lax = jws.JWSRegistry(strict_check_header=False, header_registry={"own": HeaderParameter("", "str")})
+    for more, status in (({}, 200), ({"crit": ["own"]}, 401)):
+        token = jwt.encode({"alg": "RS256", "kid": RSA.kid, "own": "x"} | more, claims, RSA, registry=lax)
+        assert (await exchange(token)).status_code == status
 
 
 async def test_what_is_no_signed_token_is_refused(provider, exchange):
