@@ -7,10 +7,14 @@ import signal
 import socket
 import sys
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
+import mcp
 import pytest
 import uvicorn
+from starlette.responses import Response
 
 from tests.fleet import until
 from tests.mcp import upstream
@@ -19,6 +23,8 @@ from toolbus.local.ports import HOST, free_port
 from toolbus.mcp.accepting import changes_of, pin
 from toolbus.testing import Harness
 from toolbus_executor.mounts import connection
+from toolbus_executor.mounts.pins import UpstreamError
+from toolbus_executor.worker import declared_secrets
 
 SECRET = "s3cret-upstream-token"
 OPTIONS = {
@@ -50,6 +56,9 @@ class Tracker:
     def writes(self):
         return (self.folder / "writes").read_text().split()
 
+    def status_for(self, headers):
+        return 401 if headers.get(b"authorization") == b"Bearer wrong" else None
+
     def toolbox(self, where=None, options=OPTIONS):
         tools, refusals = Toolbox(), {"Validation failed": "INVALID_ARGS"}
         tools.mount("tracker", tools=options, lock=self.lock, refusals=refusals, **where or self.http)
@@ -59,8 +68,13 @@ class Tracker:
         pin(await changes_of(self.toolbox(options=options)))
 
     @asynccontextmanager
-    async def serving(self):
-        app = upstream.upstream(self.folder).streamable_http_app(json_response=True)
+    async def serving(self, json_response=True):
+        inner = upstream.upstream(self.folder).streamable_http_app(json_response=json_response)
+
+        async def app(scope, receive, send):
+            status = scope["type"] == "http" and self.status_for(dict(scope["headers"]))
+            await (Response(status_code=status) if status else inner)(scope, receive, send)
+
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
         task = asyncio.create_task(server.serve([socket.create_server((HOST, self.port))]))
         await until(lambda: server.started)
@@ -178,6 +192,60 @@ async def test_a_server_that_is_down_changes_nothing_and_is_reconnected(tracker)
         async with tracker.serving():
             assert (await run.call("find_issue", {"title": "bug"})).ok
     assert tracker.writes == ["one"]
+
+
+async def test_a_write_that_finds_the_server_gone_after_its_check_changed_nothing(tracker, monkeypatch):
+    async def unchecked(self):
+        return self.client
+
+    async with tracker.executor() as run:
+        async with tracker.serving():
+            assert (await run.call("create", {"title": "one"})).ok
+        monkeypatch.setattr(connection.Connection, "checked", unchecked)
+        assert told(await run.call("create", {"title": "two"})) == ("RETRYABLE", "none")
+
+
+async def test_a_forgotten_session_is_replaced_while_its_slow_call_goes_on(tracker, monkeypatch):
+    monkeypatch.setattr(mcp, "Client", partial(mcp.Client, mode="legacy"))
+    seen, forgotten = set(), set()
+
+    def status_for(headers):
+        seen.add(session := headers.get(b"mcp-session-id"))
+        return 404 if session in forgotten else None
+
+    tracker.status_for = status_for
+    async with tracker.serving(), tracker.executor() as run:
+        slow = asyncio.create_task(run.call("create", {"title": "hang"}))
+        try:
+            await until(lambda: tracker.writes)
+            forgotten |= seen - {None}
+            assert forgotten
+            assert (await run.call("create", {"title": "passes"})).ok
+        finally:
+            (tracker.folder / "go on").touch()
+        assert (await slow).ok
+    assert tracker.writes == ["hang", "passes"]
+
+
+async def test_a_streamed_answer_may_hold_a_large_image(tracker, monkeypatch):
+    monkeypatch.setattr(mcp, "Client", partial(mcp.Client, mode="legacy"))
+    async with tracker.serving(json_response=False), tracker.executor() as run:
+        assert (await run.call("create", {"title": "poster"})).value == "[image left out]"
+
+
+async def test_wrong_credentials_are_named_and_a_files_line_break_is_no_part_of_them(tracker):
+    def with_token(token):
+        return tracker.toolbox(tracker.http | {"headers": {"Authorization": f"Bearer {token}"}})
+
+    async with tracker.serving():
+        assert await changes_of(with_token(f"{SECRET}\r\n")) == []
+        with pytest.raises(UpstreamError, match=r"HTTP 401\. Check headers="):
+            await changes_of(with_token("wrong"))
+
+
+async def test_the_executors_log_hides_a_mounts_credentials(tracker):
+    secrets = declared_secrets(tracker.toolbox(), SimpleNamespace(tool_secrets_dir=None))
+    assert secrets.redactor.text(f"Invalid token: {SECRET}") == "Invalid token: [redacted]"
 
 
 async def test_a_write_that_times_out_before_it_is_sent_changed_nothing(tracker, monkeypatch):

@@ -49,6 +49,9 @@ def upstream(folder):
         if title == "credentials":
             given = ctx.request.headers["authorization"] if ctx.request else os.environ["API_TOKEN"]
             return said(f"{given} {[name for name in os.environ if name.startswith('TOOLBUS')]}")
+        if title == "poster":
+            image = types.ImageContent(data="A" * 2**21, mime_type="image/png")
+            return types.CallToolResult(content=[image])
         if title == "picture":
             return types.CallToolResult(content=[types.ImageContent(data="AAAA", mime_type="image/png")])
         return said(f"{params.name} {title}")

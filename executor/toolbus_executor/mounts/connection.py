@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from mcp import Client
+from mcp import Client, ClientSession
+from mcp.shared.exceptions import SessionNotFoundError
 from mcp.types import CallToolResult, ToolListChangedNotification
 
 from .pins import Pin
@@ -28,18 +30,19 @@ class Connection:
     def __init__(self, name: str, server: Server, seen: Callable[[dict[str, Pin]], None]) -> None:
         self._name, self._server, self._seen = name, server, seen
         self.client: Client | None = None  # while its latest check was answered
-        self._calls = 0
+        self._calls: Counter[ClientSession] = Counter()
         self._down = self._closed = False
         self._proven = False  # the current connection has answered once, so losing it is no reason to pause
         self._wake = asyncio.Event()
         self._waiting: list[asyncio.Future[Client | None]] = []
-        # The SDK's client has to be opened and closed by one task.
-        self._task = asyncio.create_task(self._keep())
+        # The SDK's client has to be opened and closed by one task. The last keeps the current one.
+        self._tasks = [asyncio.create_task(self._keep())]
 
     async def close(self) -> None:
         self._closed = True
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
         self._answer(len(self._waiting), None)
 
     async def checked(self) -> Client | None:
@@ -51,29 +54,40 @@ class Connection:
         return client
 
     async def call(self, client: Client, tool: str, arguments: dict[str, Any]) -> CallToolResult:
-        self._calls += 1
+        session = client.session
+        self._calls[session] += 1
         try:
             # The session's own method sends once. The client's may send again.
-            return await client.session.call_tool(tool, arguments)
+            return await session.call_tool(tool, arguments)
         except Exception:
             self.client = None
             self._wake.set()
             raise
         finally:
-            self._calls -= 1
+            self._calls -= Counter([session])
 
     async def _keep(self) -> None:
-        while not self._closed:
+        while self._in_charge():
             self._proven = False
             try:
                 await self._connect_and_watch()
             except Exception as error:
-                self._lost(error)
-            if not self._proven and not self._closed:
+                if self._in_charge():
+                    self._lost(error)
+            if not self._proven and self._in_charge():
                 self._answer(len(self._waiting), None)
                 await asyncio.sleep(_PAUSE_SECONDS)
                 await self._rest()
                 self._wake.clear()
+
+    def _in_charge(self) -> bool:
+        return not self._closed and asyncio.current_task() is self._tasks[-1]
+
+    async def _hand_over(self, client: Client) -> None:
+        """Open a new session at once, and keep the forgotten one for the answers that are on their way."""
+        self._tasks = [task for task in self._tasks if not task.done()] + [asyncio.create_task(self._keep())]
+        while client.session in self._calls:
+            await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _connect_and_watch(self) -> None:
         async with (
@@ -81,9 +95,10 @@ class Connection:
             self._server.connect(message_handler=self._notified) as client,
         ):
             limit.reschedule(None)
-            while not self._closed:
-                await self._check(client)
+            await self._check(client)
+            while self._in_charge():
                 await self._rest()
+                await self._check(client)
 
     async def _check(self, client: Client) -> None:
         self._wake.clear()
@@ -93,8 +108,11 @@ class Connection:
                 found = await definitions(client)
         except Exception as error:
             self.client = None
-            if not self._calls:
+            if client.session not in self._calls:
                 raise
+            if isinstance(error, SessionNotFoundError):
+                await self._hand_over(client)
+                return
             # The server may only be busy, and to reconnect would kill it in the middle of a write.
             self._lost(error)
             self._answer(asking, None)

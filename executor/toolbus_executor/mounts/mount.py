@@ -20,7 +20,7 @@ from ..hosts import Shares
 from ..options import ToolError, error_code
 from ..tools import Tool, ToolOptions
 from .pins import Pin, UpstreamError, read_pins
-from .server import Server, cause_of, definitions
+from .server import Server, cause_of, definitions, never_sent
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -149,7 +149,8 @@ class Mount:
             try:
                 result = await connection.call(client, name, arguments)
             except MCPError as error:
-                raise self._failure(name, error.message, "RETRYABLE") from None
+                failure = _down() if never_sent(error) else self._failure(name, error.message, "RETRYABLE")
+                raise failure from None
         text = "\n".join(map(_text_of, result.content))
         data = result.structured_content
         if result.is_error:
@@ -173,7 +174,7 @@ class Mount:
                 raise
             client = None
         if client is None:
-            raise ToolError("RETRYABLE", "The server behind this tool does not answer.", effect="none")
+            raise _down()
         if tool.unavailable:
             raise ToolError("TOOL_DISABLED", "This tool is disabled.", effect="none")
         return client
@@ -187,6 +188,10 @@ class Mount:
         if self._tools[name].write:
             log.warning("%s failed upstream, so its outcome is unknown: %s", self._tools[name].name, said)
         return ToolError(otherwise, said)
+
+
+def _down() -> ToolError:
+    return ToolError("RETRYABLE", "The server behind this tool does not answer.", effect="none")
 
 
 def _text_of(block: ContentBlock) -> str:

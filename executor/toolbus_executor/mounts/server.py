@@ -6,8 +6,9 @@ import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from http import HTTPStatus
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
 from toolbus_schemas.settings import SettingsError
@@ -16,11 +17,14 @@ from ..hosts import CONNECTIONS_PER_HOST
 from .pins import Pin
 
 if TYPE_CHECKING:
+    import httpx2
     from mcp import Client
 
 _SECRET_NAME = re.compile(r"auth|key|token|secret|passw|cookie|credential", re.IGNORECASE)
 _SHORTEST_SECRET = 8  # so that AUTH=true does not blot out a word
 _MOST_PAGES = 100
+_REFUSED = "it refuses the credentials with HTTP 401. Check headers=."
+_MOST_EVENT_BYTES = 32 * 2**20  # a small result may come with a large image
 
 
 def require_sdk() -> None:
@@ -62,7 +66,8 @@ class Server:
             target: Any
             if self.url:
                 http = httpx2.AsyncClient(
-                    headers=dict(self.headers),
+                    headers={name: value.strip() for name, value in self.headers.items()},
+                    event_hooks={"response": [_name_refusal]},
                     # A call's own timeout bounds the wait for its answer.
                     timeout=httpx2.Timeout(10, read=None),
                     # More than calls can take, or slow calls would keep a listing waiting.
@@ -71,7 +76,12 @@ class Server:
                     ),
                 )
                 await stack.enter_async_context(http)
-                target = streamable_http_client(self.url, http_client=http, keep_open_on_network_error=True)
+                target = streamable_http_client(
+                    self.url,
+                    http_client=http,
+                    keep_open_on_network_error=True,
+                    max_sse_event_size=_MOST_EVENT_BYTES,
+                )
             else:
                 # The SDK passes on only PATH, HOME and the like, so the executor's secrets stay here.
                 program, *arguments = map(str, self.command or ())
@@ -98,7 +108,26 @@ async def definitions(client: Client) -> dict[str, Pin]:
     raise ValueError(f"its list of tools has over {_MOST_PAGES} pages")
 
 
+async def _name_refusal(response: httpx2.Response) -> None:
+    """The SDK's error would not give the status."""
+    import httpx2
+
+    if response.status_code == HTTPStatus.UNAUTHORIZED:
+        raise httpx2.RequestError(_REFUSED)
+
+
+def never_sent(error: BaseException) -> bool:
+    """A GET only resumes the answer to a call that has been sent."""
+    import httpx2
+
+    cause = error.__cause__
+    unconnected = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.PoolTimeout)
+    return unconnected and cast("httpx2.RequestError", cause).request.method == "POST"
+
+
 def cause_of(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
+    if str(error.__cause__) == _REFUSED:
+        return _REFUSED
     return str(error) or type(error).__name__
