@@ -66,7 +66,6 @@ class Syslog:
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._tls is None:
                 plain.sendall(data)
-                plain.shutdown(socket.SHUT_WR)
                 _await_close(plain)
                 return
             with self._tls.wrap_socket(plain, server_hostname=self._address[0]) as secure:
@@ -80,11 +79,24 @@ class Syslog:
 
 
 def _await_close(connection: socket.socket) -> None:
+    connection.shutdown(socket.SHUT_WR)
     if connection.recv(1):
         raise OSError("it answers, so it is not a syslog receiver of this kind")
-    # A close that crossed our data is followed by a reset.
+    # A close that crossed our data is followed by a reset, up to a round trip later.
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    while _connected(connection):
+        if time.monotonic() > deadline:
+            raise TimeoutError("timed out")
+        time.sleep(0.001)
     if code := connection.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
         raise OSError(code, "it hung up early")
+
+
+def _connected(connection: socket.socket) -> bool:
+    """After both sides have closed, true until all that we sent is acknowledged or a reset comes."""
+    with suppress(OSError):
+        return bool(connection.getpeername())
+    return False
 
 
 @lru_cache(64)
