@@ -5,7 +5,13 @@ import errno
 import json
 import os
 import socket
+import ssl
+import sys
+import time
+from contextlib import suppress
+from types import SimpleNamespace
 
+import httpx
 import pytest
 
 from tests.audit.logs import HOSTILE, Log, event
@@ -14,7 +20,7 @@ from tests.audit.sending import LOG, items, send, sink_of
 from tests.fleet import until
 from toolbus_consumers.batches import check_record
 from toolbus_consumers.files import verify_files
-from toolbus_consumers.sinks import Busy, SinkError
+from toolbus_consumers.sinks import Busy, SinkError, syslog
 from toolbus_schemas.settings import SettingsError
 
 needs_rsyslog = pytest.mark.skipif(not RSYSLOGD, reason="needs rsyslogd: Debian's rsyslog and rsyslog-gnutls")
@@ -119,6 +125,37 @@ async def test_tls_is_verified(kind, tls, tmp_path):
             await send(to(server), [event()], tmp_path)
         await send(to(server, ca_file=tls.ca), [event()], tmp_path)
         assert len(server.events) == 1
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+async def test_a_tls_server_that_hangs_up_gets_a_hint(scheme, tls):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tls.ca)
+    context.load_cert_chain(tls.certificate)
+    context.verify_mode = ssl.CERT_REQUIRED
+    with Hec(tls=context) as server:
+        sink = to(server, url=server.url.replace("https", scheme), ca_file=tls.ca)
+        with pytest.raises(Busy, match="wants https:// or TOOLBUS_SINK_CERT_FILE"):
+            await sink.send(items(sink, [event()]))
+        await sink.close()
+
+
+async def test_a_redirect_shows_where_it_leads(server, tmp_path, monkeypatch):
+    async def redirect(*_):
+        return httpx.Response(308, headers={"Location": "https://127.0.0.1:1/moved"})
+
+    monkeypatch.setattr(httpx.AsyncHTTPTransport, "handle_async_request", redirect)
+    with pytest.raises(SinkError, match=r"308.*a redirect to https://127.0.0.1:1/moved"):
+        await send(to(server), [event()], tmp_path)
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "ftp"])
+def test_an_unusable_proxy_is_a_wrong_setting(scheme, monkeypatch):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv("all_proxy", f"{scheme}://ann:secret@127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "")
+    with pytest.raises(SettingsError, match="ALL_PROXY") as raised:
+        sink_of("splunk", url="https://127.0.0.1:1", token="t")
+    assert "secret" not in str(raised.value)
 
 
 async def test_a_wrong_splunk_index_is_not_taken_for_a_bad_event(tmp_path):
@@ -251,6 +288,24 @@ async def test_a_syslog_receiver_that_dies_before_reading_is_noticed():
         connection.close()
         with pytest.raises(Busy):
             await sending
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on how Linux reports a closing connection")
+def test_a_reset_that_comes_well_after_the_receivers_close_is_noticed(monkeypatch):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname()) as sender,
+        server.accept()[0] as receiver,
+    ):
+        # A full window keeps data unacknowledged, as a slow link does. The reset comes once the sender waits.
+        with suppress(BlockingIOError):
+            while True:
+                sender.send(bytes(65536), socket.MSG_DONTWAIT)
+        receiver.shutdown(socket.SHUT_WR)
+        clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: receiver.close())
+        monkeypatch.setattr(syslog, "time", clock)
+        with pytest.raises(OSError, match="hung up early"):
+            syslog._await_close(sender)
 
 
 async def test_files_rotate_and_verify(tmp_path):

@@ -34,12 +34,14 @@ class Endpoint:
         # A proxy's error page can echo the request's headers.
         secrets = [secret.get_secret_value() for secret in (settings.sink_token, password) if secret]
         self._redactor = Redactor([*secrets, ":".join(auth or ())])
-        self._client = httpx.AsyncClient(
-            headers=headers,
-            auth=auth,
-            verify=settings.tls(),
-            timeout=_TIMEOUT,
-        )
+        tls = settings.tls()
+        try:
+            self._client = httpx.AsyncClient(headers=headers, auth=auth, verify=tls, timeout=_TIMEOUT)
+        except (ImportError, ValueError, httpx.InvalidURL):  # its message may quote a password
+            raise SettingsError(
+                "Cannot use HTTP_PROXY, HTTPS_PROXY, ALL_PROXY or NO_PROXY: "
+                "write a proxy as http://host:port. For socks5://, install httpx[socks]."
+            ) from None
 
     async def request(self, method: str, url: str, body: bytes, kind: str = "json") -> tuple[int, Any]:
         """The status and the JSON object of an answer that is not a call to wait."""
@@ -52,12 +54,14 @@ class Endpoint:
                 if isinstance(cause, ssl.SSLCertVerificationError):
                     raise untrusted(self.url, cause) from None
             slow = isinstance(error, httpx.ReadTimeout | httpx.WriteTimeout)
-            raise (TooSlow if slow else Busy)(f"{self.url}: {type(error).__name__} {error}") from None
+            raise (TooSlow if slow else Busy)(f"{self.url}: {_explained(error)}") from None
         status = response.status_code
         if status in (408, 429) or status >= 500:
             raise Busy(f"{self.url} answered {status}: {self.quoted(response.text)}")
         if status == 413:
             raise TooLarge
+        if response.has_redirect_location:
+            return status, {"text": self.quoted(f"a redirect to {response.headers['Location']}")}
         try:
             answer = orjson.loads(response.content)
         except orjson.JSONDecodeError:
@@ -85,6 +89,14 @@ async def _once(body: bytes) -> AsyncIterator[bytes]:
 
 def _describing(body: bytes, kind: str) -> dict[str, str]:
     return {"Content-Type": f"application/{kind}", "Content-Length": str(len(body))}
+
+
+def _explained(error: Exception) -> str:
+    text = f"{type(error).__name__} {next(filter(None, map(str, _causes(error))), '')}".rstrip(". ")
+    # A TLS server that turns a client away often just hangs up.
+    if isinstance(error, httpx.ReadError | httpx.WriteError | httpx.RemoteProtocolError | ssl.SSLError):
+        text += ". If this lasts, see whether the sink wants https:// or TOOLBUS_SINK_CERT_FILE"
+    return text
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
