@@ -3,7 +3,10 @@ groups:
   - name: toolbus
     rules:
       - alert: ToolbusAbsent
-        expr: absent(toolbus_ready)
+        # A fleet that was seen in the last day, or else no fleet at all.
+        expr: |
+          (max by (namespace, job) (max_over_time(toolbus_ready[1d])) unless max by (namespace, job) (toolbus_ready))
+            or on () absent(toolbus_ready)
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -75,6 +78,15 @@ groups:
           summary: The approval queue has not been empty for four hours.
           description: See `toolbus approvals list`.
 
+      - alert: ToolbusAuditAbsent
+        expr: |
+          max by (namespace, job) (max_over_time(toolbus_audit_lag[1d])) unless max by (namespace, job) (toolbus_audit_lag)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The forwarder is no longer being scraped.
+          description: Its last log line says why it stopped. Events are lost once the topic's retention passes.
+
       - alert: ToolbusAuditStalled
         expr: toolbus_audit_lag > 0 and increase(toolbus_audit_shipped_total[10m]) == 0
         for: 5m
@@ -84,7 +96,10 @@ groups:
           description: The forwarder's log gives the cause. Events are lost once the topic's retention passes.
 
       - alert: ToolbusAuditDamaged
-        expr: increase(toolbus_audit_alerts_total[1h]) > 0
+        # increase() cannot see what a new pod counted before its first scrape.
+        expr: |
+          increase(toolbus_audit_alerts_total[1h]) > 0
+            or (max_over_time(toolbus_audit_alerts_total[1h]) > 0 unless max_over_time(toolbus_audit_alerts_total[1d] offset 1h))
         labels: {severity: critical}
         annotations:
           summary: The forwarder has found audit events altered, forged or missing.

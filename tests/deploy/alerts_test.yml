@@ -41,3 +41,36 @@ tests:
       - expr: count(ALERTS{alertstate="firing", alertname="ToolbusAbsent"})
         eval_time: 6h
         exp_samples: [{labels: "{}", value: 1}]
+
+  - name: of two fleets, one loses its executors and the other its forwarder
+    interval: 1m
+    input_series:
+      - {series: 'toolbus_ready{job="a"}', values: 1x10 stale}
+      - {series: 'toolbus_ready{job="b"}', values: 1x60}
+      - {series: 'toolbus_audit_lag{job="a",instance="old"}', values: 0x10 stale}
+      - {series: 'toolbus_audit_lag{job="a",instance="new"}', values: _x13 0x60}
+      - {series: 'toolbus_audit_lag{job="b"}', values: 0x10 stale}
+    promql_expr_test:
+      - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="ToolbusAbsent",job="a"}', value: 1}
+          - {labels: '{alertname="ToolbusAuditAbsent",job="b"}', value: 1}
+
+  - name: nothing was ever scraped
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="ToolbusAbsent"}', value: 1}]
+
+  - name: findings before a pod's first scrape fire for an hour, and not again after a gap in scraping
+    interval: 1m
+    input_series:
+      - {series: 'toolbus_ready{job="a"}', values: 1x200}
+      - {series: 'toolbus_audit_alerts_total{job="a"}', values: _x10 12x70 stale _x20 12x100}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 13m
+        exp_samples: [{labels: '{alertname="ToolbusAuditDamaged"}', value: 1}]
+      - {expr: ALERTS, eval_time: 75m, exp_samples: []}
+      - {expr: ALERTS, eval_time: 150m, exp_samples: []}
