@@ -107,6 +107,7 @@ def test_only_executors_reach_redis_and_only_scrapers_reach_a_pod():
 
     assert ports(executor) & ports(forwarder) == {53, 9092}
     assert {6379, 5432} <= ports(executor)
+    assert {514, 6514} <= ports(forwarder)
     assert executor["ingress"][0]["from"]
     assert forwarder["ingress"] == executor["ingress"]
     assert (

@@ -53,6 +53,7 @@ forwarder:
 # Each list holds NetworkPolicy rules. Add `to:` with your servers' addresses to narrow the defaults.
 networkPolicy:
   enabled: true
+  # With TOOLBUS_KAFKA_OAUTH_URL, add the token endpoint here. A list that you set replaces the default.
   kafka:
     - ports: [{port: 9092, endPort: 9098}]
   redis:
@@ -60,7 +61,7 @@ networkPolicy:
   telemetry:
     - ports: [{port: 4317}, {port: 4318}]
   sink:
-    - ports: [{port: 443}, {port: 6514}, {port: 8088}, {port: 9200}]
+    - ports: [{port: 443}, {port: 514}, {port: 6514}, {port: 8088}, {port: 9200}]
   # What the tools reach. Until their backends are listed here, they reach none.
   tools: []
   # Who may read /metrics.
