@@ -73,12 +73,4 @@ class SinkSettings(Settings):
         return SettingsError(f"{self.variable(field)} is not set, and this sink needs it. {meaning}")
 
     def tls(self) -> ssl.SSLContext:
-        try:
-            context = ssl.create_default_context(cafile=self.sink_ca_file)
-            if self.sink_cert_file:
-                context.load_cert_chain(self.sink_cert_file, self.sink_key_file, password="")
-        except OSError as error:
-            raise SettingsError(
-                f"Cannot use TOOLBUS_SINK_CA_FILE, _CERT_FILE or _KEY_FILE as unencrypted PEM: {error}"
-            ) from None
-        return context
+        return self.load_tls("sink")

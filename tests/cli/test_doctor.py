@@ -72,7 +72,9 @@ async def test_a_redis_that_forgets_or_forbids_scripts_fails(fleet, shell, tmp_p
         assert "set maxmemory-policy noeviction" in (await examine(shell))["redis"]
         admin.config_set("maxmemory-policy", "noeviction", "maxmemory", 1000)
         assert having("failed", await examine(shell)) == {"redis memory"}
-        admin.execute_command("ACL", "SETUSER", "default", "-@scripting")
+        admin.execute_command("ACL", "SETUSER", "default", "-@write")
+        assert "@write" in (await examine(shell))["redis"]
+        admin.execute_command("ACL", "SETUSER", "default", "+@write", "-@scripting")
         assert "Allow this user EVAL" in (await examine(shell))["redis"]
 
 

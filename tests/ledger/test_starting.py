@@ -2,6 +2,7 @@
 
 import pytest
 import trustme
+from cryptography.hazmat.primitives import serialization
 
 from tests.ledger.shop import open_shop
 from tests.servers import Cluster, RedisNode, Sentinel, Standalone
@@ -42,6 +43,35 @@ async def test_under_sentinel_a_replica_stands_in_for_the_aof(tmp_path):
         redis.nodes[1].kill()
         with pytest.raises(SettingsError, match="add a replica"):
             await check(redis.url)
+
+
+async def test_a_replica_is_refused(tmp_path):
+    with Standalone(tmp_path) as redis:
+        redis.primary().command("REPLICAOF", HOST, free_port())
+        with pytest.raises(SettingsError, match="is a replica"):
+            await check(redis.url)
+
+
+async def test_a_database_number_needs_select(tmp_path):
+    with Standalone(tmp_path, {"user": f"toolbus on >pw {ACL} +select"}) as redis:
+        await check(f"redis://toolbus:pw@{HOST}:{redis.primary().port}/2")
+
+
+async def test_unusable_tls_files_are_named(tmp_path):
+    issued, cert, key = trustme.CA().issue_cert("executor"), tmp_path / "cert.pem", tmp_path / "key.pem"
+    issued.cert_chain_pems[0].write_to_path(cert)
+    key.write_bytes(
+        serialization.load_pem_private_key(issued.private_key_pem.bytes(), None).private_bytes(
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.BestAvailableEncryption(b"phrase"),
+        )
+    )
+    for files in ({}, {"redis_key_file": key}):
+        with pytest.raises(SettingsError, match="TOOLBUS_REDIS_KEY_FILE the unencrypted key"):
+            await check(f"rediss://{HOST}:1", redis_cert_file=cert, **files)
+    with pytest.raises(SettingsError, match="TOOLBUS_REDIS_CA_FILE must hold"):
+        await check(f"rediss://{HOST}:1", redis_ca_file=key)
 
 
 def secure(node, authority, config):
@@ -99,3 +129,10 @@ async def test_tls_with_a_user_that_cannot_configure(secured, kafka, tmp_path):
     assert "mistaken" not in str(refused.value)
     with pytest.raises(SettingsError, match="certificate"):
         await check(url, **settings | {"redis_ca_file": None})
+    with pytest.raises(SettingsError, match="rediss:// for a TLS port"):
+        await check(url.replace("rediss", "redis"))
+
+    url += f"?ssl_ca_certs={settings['redis_ca_file']}"
+    await check(url, **settings | {"redis_ca_file": None})
+    with pytest.raises(SettingsError, match="drop one"):
+        await check(url, **settings)

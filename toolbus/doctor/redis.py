@@ -9,15 +9,21 @@ from toolbus_schemas.settings import ExecutorSettings, SettingsError
 
 from .checks import Check, clock_check, skew
 
-# What the ledger's script needs beyond plain commands. This one changes nothing.
-_PROBE = "redis.call('INFO', 'server') redis.call('EXISTS', KEYS[1]) return redis.call('TIME')"
+# What the ledger's script needs beyond plain commands. Its write deletes a key that never exists.
+_PROBE = """
+redis.call('INFO', 'server') redis.call('EXISTS', KEYS[1]) redis.call('DEL', KEYS[1])
+return redis.call('TIME')
+"""
 _NEARLY_FULL = 0.8
 
 
 async def check_redis(settings: ExecutorSettings | None) -> list[Check]:
     if settings is None:
         return [Check("skipped", "redis", "TOOLBUS_REDIS is not set. Only executors use Redis.")]
-    store = open_store(settings)
+    try:
+        store = open_store(settings)
+    except SettingsError as error:
+        return [Check("failed", "redis", str(error))]
     try:
         await check_store(store)
         async with asyncio.timeout(4 * TIMEOUT_SECONDS):
@@ -26,7 +32,7 @@ async def check_redis(settings: ExecutorSettings | None) -> list[Check]:
     except SettingsError as error:
         return [Check("failed", "redis", str(error))]
     except FAILURES as error:
-        remedy = f"Allow this user EVAL, EVALSHA, INFO, TIME and the keys {settings.fleet}:*."
+        remedy = f"Allow this user EVAL, EVALSHA, INFO, TIME, @read, @write and the keys {settings.fleet}:*."
         return [Check("failed", "redis", f"A script cannot run: {str(error) or 'no answer'}. {remedy}")]
     finally:
         await store.close()

@@ -14,8 +14,14 @@ from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.connection import parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
+from redis.exceptions import (
+    AuthenticationError,
+    NoScriptError,
+    RedisClusterException,
+    RedisError,
+    ResponseError,
+)
 from redis.exceptions import ConnectionError as ConnectionLost
-from redis.exceptions import NoScriptError, RedisClusterException, RedisError
 
 from toolbus_schemas.settings import ExecutorSettings, SettingsError
 
@@ -35,6 +41,11 @@ _PARTS = (
 SCRIPT = "\n".join(files(__package__).joinpath("lua", f"{part}.lua").read_text("utf-8") for part in _PARTS)
 TIMEOUT_SECONDS = 2.5
 FAILURES = (RedisError, RedisClusterException, OSError)  # a timeout is an OSError
+_TLS_FILES = {
+    "ssl_ca_certs": "redis_ca_file",
+    "ssl_certfile": "redis_cert_file",
+    "ssl_keyfile": "redis_key_file",
+}
 
 
 class Store:
@@ -183,6 +194,8 @@ class SentinelStore(Store):
 def open_store(settings: ExecutorSettings) -> Store:
     try:
         return _open_store(settings)
+    except SettingsError:
+        raise
     except (TypeError, ValueError):  # its message may quote a password
         raise SettingsError("TOOLBUS_REDIS has an option after its ? that redis-py does not take.") from None
 
@@ -203,12 +216,14 @@ def _open_store(settings: ExecutorSettings) -> Store:
     if settings.redis_password:
         options["password"] = settings.redis_password.get_secret_value()
     if scheme == "rediss":
-        options |= {
-            "ssl": True,
-            "ssl_ca_certs": settings.redis_ca_file,
-            "ssl_certfile": settings.redis_cert_file,
-            "ssl_keyfile": settings.redis_key_file,
-        }
+        # redis-py takes no context. It reads the files as it connects, and its errors name none of them.
+        settings.load_tls("redis", options.get("ssl_password", ""))
+        options["ssl"] = True
+        for option, field in _TLS_FILES.items():
+            if path := getattr(settings, field):
+                if option in options:
+                    raise SettingsError(f"{settings.variable(field)} is set, and so is ?{option}: drop one.")
+                options[option] = path
     # The batcher owns retries and timeouts. With its own timeout, redis-py can swallow a cancellation.
     options |= {"retry": Retry(NoBackoff(), 0), "socket_timeout": None, "socket_connect_timeout": 1}
 
@@ -243,6 +258,14 @@ async def check_store(store: Store) -> None:
         async with asyncio.timeout(2 * TIMEOUT_SECONDS):
             infos = await store.infos()
     except FAILURES as error:
-        raise SettingsError(f"Cannot use the Redis of TOOLBUS_REDIS: {str(error) or 'no answer'}") from None
+        message = f"Cannot use the Redis of TOOLBUS_REDIS: {str(error).rstrip('. ') or 'no answer'}."
+        if not isinstance(error, AuthenticationError | ResponseError):
+            message += (
+                " Check the address and the scheme: rediss:// for a TLS port, redis:// for a plain one."
+            )
+        raise SettingsError(message) from None
+    # Under Sentinel and Cluster a replica shows here only during a failover, which the store follows.
+    if not isinstance(store, SentinelStore | ClusterStore) and infos[0].get("role") == "slave":
+        raise SettingsError("The Redis of TOOLBUS_REDIS is a replica: give the primary's address.")
     if problems := {problem for info in infos for problem in unsafe_settings(info)}:
         raise SettingsError(" ".join(sorted(problems)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import ssl
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -99,6 +100,21 @@ class Settings(BaseSettings):
                 )
             return f"{cls.variable(field)} is not set. {meaning} {remedy}"
         return f"{cls.variable(field)}: {message}. {meaning}".strip()
+
+    def load_tls(self, peer: str, password: str = "") -> ssl.SSLContext:
+        """A context from the CA, certificate and key files of the settings that start with `peer`."""
+        fields = [f"{peer}_{part}_file" for part in ("ca", "cert", "key")]
+        ca, cert, key = (getattr(self, field) for field in fields)
+        ca_name, cert_name, key_name = map(self.variable, fields)
+        need = f"{ca_name} must hold PEM certificates"
+        try:
+            context = ssl.create_default_context(cafile=ca)
+            if cert:
+                need = f"{cert_name} must hold a PEM certificate, and it or {key_name} the unencrypted key"
+                context.load_cert_chain(cert, key, password)  # with None, OpenSSL would prompt
+        except OSError as error:
+            raise SettingsError(f"{need}: {error}") from None
+        return context
 
     def _needs(self, field: str, *others: str) -> None:
         """Refuse `field` unless all of `others` are set too."""

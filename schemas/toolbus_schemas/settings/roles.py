@@ -191,7 +191,7 @@ class ExecutorSettings(WatchedSettings):
     redis_password: SecretStr | None = Field(None, description="The Redis password.")
     redis_sentinel_password: SecretStr | None = Field(None, description="The sentinels' own password.")
     redis_ca_file: File | None = Field(
-        None, description="A PEM file of the CAs that sign Redis's certificate; unset, the system's."
+        None, description="A PEM file of the CAs for Redis's certificate. The system's stay trusted too."
     )
     redis_cert_file: File | None = Field(None, description="The client's PEM certificate, for mutual TLS.")
     redis_key_file: File | None = Field(
