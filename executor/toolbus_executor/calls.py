@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -104,6 +105,11 @@ class Caller:
 
     def record_id(self, call_id: str) -> str:
         return f"{call_id}.{self.scope}"
+
+    def view(self) -> str:
+        """Stands for what a handler may shape its result by, and a renewal of the session may change."""
+        claims = json.dumps(self.ext, sort_keys=True)
+        return short_hash(self.user, self.service, claims, *sorted(self.roles))
 
 
 @dataclass(slots=True)

@@ -182,6 +182,18 @@ async def test_a_cached_read_lasts_for_its_time_in_its_run(harness, shop):
     assert not (await run.call("look")).replayed
 
 
+async def test_a_cached_read_serves_only_the_roles_and_claims_that_it_was_made_for(harness, shop):
+    h = await harness(shop.tools)
+
+    async def cached(**who):
+        return (await h.client.run(h.session(session_id="s", **who), id="r").call("look")).replayed
+
+    assert not await cached(roles=["admin", "staff"])
+    assert await cached(roles=["staff", "admin"])
+    assert not await cached(roles=["staff"])
+    assert not await cached(roles=["staff"], claims={"plan": "free"})
+
+
 async def test_a_write_ends_the_runs_cache(harness, shop):
     run = (await harness(shop.tools)).run()
     results = [await run.call(tool) for tool in ("look", "book", "look", "look")]

@@ -71,6 +71,8 @@ class Ledger:
             named, strings = {"refused": True, "counted": refusal.code in _MISTAKES}, (refusal.encode(),)
             if refusal.untrusted:
                 named["taints"] = True
+        if tool.cache:
+            named["view"] = caller.view()
         if tool.write:
             named |= call.write_fields()
             strings = (strings[0] if refusal else b"", call.request())

@@ -126,9 +126,11 @@ local function remember_refusal(op, run, ms)
   end
 end
 
+local function read_field(op) return 'read:' .. op.hash .. op.view end
+
 -- An entry holds how many of the run's writes had started, so it no longer matches after the next one.
 local function twin_of_read(op, run)
-  local at = call('HMGET', run.key, 'read:' .. op.hash, 'started', 'ended')
+  local at = call('HMGET', run.key, read_field(op), 'started', 'ended')
   run.writes = at[2] or '0'
   run.writing = at[2] ~= at[3]
   if not at[1] or run.writing then return nil end
@@ -151,7 +153,7 @@ end
 
 local function remember_read(op, run)
   if not run.writing then
-    call('HSET', run.key, 'read:' .. op.hash, op.call .. ' ' .. run.writes .. ' ' .. (now + op.tool.cache))
+    call('HSET', run.key, read_field(op), op.call .. ' ' .. run.writes .. ' ' .. (now + op.tool.cache))
   end
 end
 
