@@ -86,6 +86,7 @@ def test_the_handler_gets_real_types(annotation, sent, value):
         (Decimal, "1e999999999", '"a" must be a number or a string'),
         (Decimal, "NaN", '"a" must be a number or a string'),
         (Colour, "SECRET", '"a" must be one of ["red"]'),
+        (dict[int, int], {"1": 5, "01": 6}, "[1-9]"),
         (bool, 1, '"a" must be a boolean'),
         (Pet, {"kind": "SECRET"}, '"a.kind" must be "cat" or "dog"'),
         (Pet, {"kind": "cat", "born": "SECRET"}, '"a.born": Input should be a valid date'),

@@ -38,6 +38,13 @@ class _Generator(GenerateJsonSchema):
         text = {"type": "string", "pattern": r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)$", "maxLength": 100}
         return {"anyOf": [super().decimal_schema(schema)["anyOf"][0], text]}
 
+    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
+        described = super().dict_schema(schema)
+        if schema.get("keys_schema", {"type": "any"})["type"] == "int":
+            # One spelling for each number, or "1" and "01" would become one key and lose a value.
+            described["propertyNames"] = {"pattern": "^(0|-?[1-9][0-9]*)$"}
+        return described
+
     def model_field_schema(self, schema: core_schema.ModelField) -> JsonSchemaValue:
         alias = schema.get("validation_alias")
         if isinstance(alias, list) and not any(isinstance(path, list) and len(path) == 1 for path in alias):
