@@ -2,7 +2,9 @@
 
 One call is in flight, except where a row says otherwise. The cases take turns, and each figure is a median.
 A framework's time is that of a whole agent run on a scripted model, divided by its calls. Its adapter adds
-that time, less a plain `run.call`, less the same run with local tools.
+that time, less a plain `run.call`, less the same run with local tools. That difference also holds what any
+tool that waits costs a framework, whose code runs slower after a pause. So each adapter is also set beside
+local tools that make the `run.call` themselves.
 """
 
 import argparse
@@ -53,6 +55,14 @@ async def local(account: str) -> str:
     return ANSWER
 
 
+def relay(client, session):
+    async def by_hand(account: str) -> str:
+        """Read one account."""
+        return (await client.run(session).call("read_0", {"account": account})).text
+
+    return by_hand
+
+
 class Script(agents.Model):
     """The SDK's own scripted model copies every request, which would drown the figures."""
 
@@ -72,11 +82,11 @@ class Script(agents.Model):
         raise NotImplementedError
 
 
-def openai_agents(client, session, size):
-    if client:
+def openai_agents(client, session, size, tool=None):
+    if tool is None:
         agent = for_openai.FleetAgent(name="a", model=Script(), client=client, session=session)
     else:
-        tools = [agents.function_tool(local, name_override=name) for name in names(size)]
+        tools = [agents.function_tool(tool, name_override=name) for name in names(size)]
         agent = agents.Agent(name="a", model=Script(), tools=tools)
 
     async def once():
@@ -85,16 +95,16 @@ def openai_agents(client, session, size):
     return once
 
 
-def pydantic(client, session, size):
+def pydantic(client, session, size, tool=None):
     async def script(messages, info):
         if len(messages) // 2 < CALLS:
             return ModelResponse([ToolCallPart("read_0", ARGUMENTS)])
         return ModelResponse([TextPart(messages[-1].parts[0].content)])
 
-    if client:
+    if tool is None:
         more = {"capabilities": [for_pydantic.FleetTools(client, session)]}
     else:
-        more = {"tools": [pydantic_ai.Tool(local, name=name) for name in names(size)]}
+        more = {"tools": [pydantic_ai.Tool(tool, name=name) for name in names(size)]}
     agent = pydantic_ai.Agent(FunctionModel(script), **more)
 
     async def once():
@@ -103,18 +113,18 @@ def pydantic(client, session, size):
     return once
 
 
-def langgraph(client, session, size):
+def langgraph(client, session, size, tool=None):
     async def script(state):
         if len(messages := state["messages"]) // 2 < CALLS:
             call = {"name": "read_0", "args": json.loads(ARGUMENTS), "id": "c"}
             return {"messages": [AIMessage("", tool_calls=[call])]}
         return {"messages": [AIMessage(messages[-1].content)]}
 
-    if client:
+    if tool is None:
         fleet = for_langgraph.FleetTools(client, session)
         node, route = fleet.node, fleet.route
     else:
-        node = ToolNode([StructuredTool.from_function(coroutine=local, name=name) for name in names(size)])
+        node = ToolNode([StructuredTool.from_function(coroutine=tool, name=name) for name in names(size)])
         route = tools_condition
     builder = StateGraph(MessagesState).add_node("model", script).add_node("tools", node)
     builder.add_edge(START, "model").add_conditional_edges("model", route).add_edge("tools", "model")
@@ -212,8 +222,10 @@ def rows(size, times):
     yield row("32 threads", f"{share:.2f}x the async rate; at least 0.5x", share >= 0.5)
     for name in FRAMEWORKS:
         yield row(f"{name}, local")
-        more = added(name, f"{name}, run.call", f"{name}, local")
-        yield row(name, f"{adds(more)}; at most {MOST_ADDED_MS}", more["ms"] <= MOST_ADDED_MS)
+        yield row(f"{name}, by hand")
+        for less in (("local", "run.call"), ("by hand",)):
+            more = added(name, *(f"{name}, {part}" for part in less))
+            yield row(name, f"{adds(more)} to {' and '.join(less)}", more["ms"] <= MOST_ADDED_MS)
 
 
 async def run(turns, warm_up):
@@ -231,12 +243,13 @@ async def run(turns, warm_up):
                 times = await measure(cases, turns * 2)
                 # Each framework by itself, so that one's garbage is not collected on another's time.
                 for name, build in FRAMEWORKS.items():
-                    trio = {
-                        f"{name}, local": build(None, None, size),
+                    group = {
+                        f"{name}, local": build(client, session, size, local),
+                        f"{name}, by hand": build(client, session, size, relay(client, session)),
                         f"{name}, run.call": cases["run.call"],  # again, since the machine's speed drifts
                         name: build(client, session, size),
                     }
-                    times |= await measure(trio, turns)
+                    times |= await measure(group, turns)
                 found += rows(size, times)
     return found
 
@@ -272,7 +285,7 @@ def main():
         figures = f"{row['ms']:.3f}", f"{row['cpu_ms']:.3f}"
         verdict = {None: "", True: "met", False: "MISSED"}[row["met"]]
         table.add_row(str(row["tools"]), row["case"], *figures, row["beside"], verdict)
-    Console(width=110).print(table)
+    Console(width=120).print(table)
     if options.json:
         options.json.write_text(json.dumps({"version": 1, "rows": found}, indent=2) + "\n")
 

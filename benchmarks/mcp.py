@@ -2,6 +2,8 @@
 
 One call at a time, with 5 and with 500 tools, over stdio and HTTP. `toolbus mcp` is set beside a plain
 `run.call`, and beside the same SDK and transport with a local tool. Its cost is what exceeds their sum.
+That difference also holds what any tool that waits costs the SDK, whose code runs slower after a pause. So it
+is also set beside a server written by hand, whose local tool makes the `run.call`.
 """
 
 import argparse
@@ -59,7 +61,29 @@ def toolbox() -> Toolbox:
 tools = toolbox()
 
 
-async def serve_local(size: int, port: int) -> None:
+async def serve_by_hand(size: int, port: int) -> None:
+    session = Session.loads(os.environ["TOOLBUS_SESSION"])
+    async with Client("bench") as client:
+
+        async def relay(arguments: Any) -> types.CallToolResult:
+            result = await client.run(session).call("lookup_account", arguments)
+            return answer(result.text, result.value)
+
+        await serve_local(size, port, relay)
+
+
+async def look_up(arguments: Any) -> types.CallToolResult:
+    account = await workload.lookup_account(LookupArgs.model_validate(arguments))
+    return answer(account.model_dump_json(), account.model_dump())
+
+
+def answer(text: str, value: Any) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=value)
+
+
+async def serve_local(
+    size: int, port: int, tool: Callable[[Any], Awaitable[types.CallToolResult]] = look_up
+) -> None:
     """The SDK at its leanest: its low-level server, set up as `toolbus mcp` sets it up."""
     listing = [types.Tool(name=name, input_schema=LookupArgs.model_json_schema()) for name in names(size)]
 
@@ -67,9 +91,7 @@ async def serve_local(size: int, port: int) -> None:
         return types.ListToolsResult(tools=listing)
 
     async def call_tool(_: object, params: types.CallToolRequestParams) -> types.CallToolResult:
-        account = await workload.lookup_account(LookupArgs.model_validate(params.arguments))
-        text = types.TextContent(text=account.model_dump_json())
-        return types.CallToolResult(content=[text], structured_content=account.model_dump())
+        return await tool(params.arguments)
 
     server = Server(
         "local", on_list_tools=list_tools, on_call_tool=call_tool, get_tool_input_schema=lambda _: None
@@ -135,22 +157,26 @@ async def paths_for(size: int, rig: Rig, servers: Servers, stack: AsyncExitStack
     paths = {PLAIN: Path(plain, executor)}
     for name, module, fleet in (
         ("local", ["benchmarks.mcp", "--local", str(size)], []),
+        ("by hand", ["benchmarks.mcp", "--local", str(size), "--by-hand"], executor),
         ("toolbus", ["toolbus", "mcp"], executor),
     ):
-        own = environment(env | {"TOOLBUS_SESSION": session.dumps()})
+        given = {"TOOLBUS_SESSION": session.dumps()}
+        own = environment(env | given)
         stdio = mcp.StdioServerParameters(command=sys.executable, args=["-m", *module], env=own)
         paths[f"stdio, {name}"] = await through_mcp(stack, mcp.Client(stdio), size, fleet)
 
         port = free_port()
-        server = rig.child([*module, "--http", "--port", str(port)], env | {"TOOLBUS_SERVICE": "bench"})
+        # Over HTTP the gateway takes the session from each request.
+        settings = {"TOOLBUS_SERVICE": "bench"} if name == "toolbus" else given
+        server = rig.child([*module, "--http", "--port", str(port)], env | settings)
         http = mcp.Client(f"http://{HOST}:{port}/mcp", auth=BearerAuth(session.dumps()))
         paths[f"HTTP, {name}"] = await through_mcp(stack, http, size, [server.pid, *fleet])
     return paths
 
 
-def added(paths: dict[str, Path], transport: str, kind: str) -> Spread:
-    parts = (paths[name].times[kind] for name in (f"{transport}, toolbus", f"{transport}, local", PLAIN))
-    return Spread.of(whole - local - plain for whole, local, plain in zip(*parts, strict=True))
+def added(paths: dict[str, Path], transport: str, less: Sequence[str], kind: str) -> Spread:
+    parts = (paths[name].times[kind] for name in (f"{transport}, toolbus", *less))
+    return Spread.of(whole - sum(rest) for whole, *rest in zip(*parts, strict=True))
 
 
 async def compare(rig: Rig, servers: Servers, calls: int, repeats: int) -> None:
@@ -166,11 +192,13 @@ async def compare(rig: Rig, servers: Servers, calls: int, repeats: int) -> None:
         for name, path in paths.items():
             rows.append((str(size), name, *(str(Spread.of(times)) for times in path.times.values())))
         for transport in ("stdio", "HTTP"):
-            p50, cpu = added(paths, transport, "p50"), added(paths, transport, "CPU")
-            detail = f"{number(p50.low)} to {number(p50.high)}; CPU {number(cpu.median)} ms"
-            figures.append(Figure(f"{transport}, {size} tools", p50.median, "ms", "<=", TARGET_MS, detail))
+            for less in ((f"{transport}, local", PLAIN), (f"{transport}, by hand",)):
+                p50, cpu = (added(paths, transport, less, kind) for kind in ("p50", "CPU"))
+                name = f"{size} tools, to {' and '.join(less)}"
+                detail = f"{number(p50.low)} to {number(p50.high)}; CPU {number(cpu.median)} ms"
+                figures.append(Figure(name, p50.median, "ms", "<=", TARGET_MS, detail))
     report.table("One call, in ms. CPU leaves out Kafka and Redis.", ("Tools", "Path", "p50", "CPU"), rows)
-    report.show("Added by MCP, beyond run.call and the SDK", figures)
+    report.show("Added by `toolbus mcp`", figures)
     report.save("mcp", figures)
 
 
@@ -178,11 +206,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="3 repeats of 200 calls, not 7 of 1,000")
     parser.add_argument("--local", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--by-hand", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--http", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--port", type=int, default=0, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.local:
-        uvloop.run(serve_local(options.local, options.port))
+        uvloop.run((serve_by_hand if options.by_hand else serve_local)(options.local, options.port))
         return
     os.environ["no_proxy"] = HOST
     with Rig() as rig:
