@@ -1,0 +1,52 @@
+"""Python values as a call's arguments."""
+
+import json
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+
+import pytest
+from pydantic import BaseModel, Field, SecretStr, field_serializer
+
+from toolbus.client.requests import encode_arguments
+
+
+class Lookup(BaseModel):
+    keys: list[str]
+    token: SecretStr = Field(SecretStr("private"), exclude=True)
+
+
+class Login(BaseModel):
+    password: SecretStr
+
+
+class Revealed(Login):
+    @field_serializer("password", when_used="json")
+    def reveal(self, password):
+        return password.get_secret_value()
+
+
+@dataclass
+class Holder:
+    password: SecretStr
+
+
+@pytest.mark.parametrize(
+    ("value", "sent"),
+    [
+        (Lookup(keys=["***"]), {"keys": ["***"]}),
+        (Revealed(password="open"), {"password": "open"}),
+        (Decimal(100).normalize(), "100"),
+        ([iter([1, 2]), {date(2027, 1, 4): 3}], [[1, 2], {"2027-01-04": 3}]),
+    ],
+)
+def test_a_value_is_sent_whole(value, sent):
+    assert json.loads(encode_arguments({"a": value})) == {"a": sent}
+
+
+@pytest.mark.parametrize(
+    "value", [SecretStr("x"), [Login(password="x")], Holder(SecretStr("x")), {date.min: SecretStr("x")}]
+)
+def test_a_secret_is_not_sent_as_asterisks(value):
+    with pytest.raises(TypeError, match="get_secret_value"):
+        encode_arguments({"a": value})
