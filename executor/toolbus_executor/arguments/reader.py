@@ -20,14 +20,16 @@ from .rules import Fitting, Rules, check_wellformed
 class Arguments:
     """Build one with `from_model` or `from_schema`. A bad schema is a ValueError that names the cause."""
 
-    def __init__(self, schema: Mapping[str, Any], model: type[BaseModel] | None, *, exact: bool) -> None:
+    def __init__(
+        self, schema: Mapping[str, Any], model: type[BaseModel] | None, *, exact: bool, for_model: bool
+    ) -> None:
         if not isinstance(schema, Mapping):
             raise ValueError(f"A schema must be a JSON object, not {type(schema).__name__}.")
         try:
             root, defs = standardize(dict(schema))
             check_wellformed({**root, "$defs": defs})
             self.schema: dict[str, Any] = close(root, defs)
-            self._rules = Rules(self.schema, for_model=model is not None)
+            self._rules = Rules(self.schema, for_model=for_model)
         except RecursionError:
             raise ValueError("The schema is nested too deeply.") from None
         top = parts(self.schema, self._rules.defs)
@@ -39,12 +41,15 @@ class Arguments:
     @classmethod
     def from_model(cls, model: type[BaseModel]) -> Self:
         schema, has_decimal = schema_of(model)
-        return cls(schema, model, exact=has_decimal)
+        return cls(schema, model, exact=has_decimal, for_model=True)
 
     @classmethod
-    def from_schema(cls, schema: Mapping[str, Any]) -> Self:
-        """From JSON Schema 2020-12 or draft-07. A remote `$ref` is refused, never fetched."""
-        return cls(schema, None, exact=False)
+    def from_schema(cls, schema: Mapping[str, Any], *, for_model: bool = False) -> Self:
+        """From JSON Schema 2020-12 or draft-07. A remote `$ref` is refused, never fetched.
+
+        `for_model` reads it as a pydantic model means it, whose patterns are in another dialect.
+        """
+        return cls(schema, None, exact=False, for_model=for_model)
 
     def names(self) -> set[str]:
         """The names of the fields at every depth."""
