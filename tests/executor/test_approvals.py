@@ -510,6 +510,18 @@ async def test_the_settlement_of_an_approved_write_names_its_approval_and_resour
     assert told == ["applied", asked.approval_id, "boss", ["order:5"]]
 
 
+async def test_an_unknown_write_is_settled_by_the_id_in_its_approval_whichever_call_was_resumed(harness):
+    shop = Shop().add("pay", "irreversible", ConnectionError(), approval=Approval(roles=[]))
+    h = await harness(shop.tools)
+    run = h.run()
+    first = await run.call("pay", {"n": 5})
+    joined = await approved(h, run)
+    assert joined.approval_id == first.approval_id
+    assert (await run.resume(joined.call_id)).effect == "unknown"
+    operator = h.client.operator(h.session(tenant="*", user="op", kind="operator"))
+    assert (await operator.settle(first.call_id, effect="applied")).ok
+
+
 async def test_a_withdrawal_is_audited_as_the_end_of_its_request(harness):
     h = await harness(paying().tools)
     run = h.run()

@@ -107,10 +107,15 @@ async def _resumed(
         after = ""
         while True:
             records, after = await page(ledger, shard, index, "unknown", f"({after}")
-            found += [(shard, seen) for seen in records if (seen.request or {}).get("call_id") == call_id]
+            found += [(shard, seen) for seen in records if call_id in _askers(seen)]
             if not after:
                 break
     return found
+
+
+def _askers(seen: Seen) -> tuple[str, str]:
+    """The call that was resumed, and the one whose request it had joined."""
+    return (seen.request or {}).get("call_id", ""), seen.head.get("approval", "").partition(".")[0]
 
 
 @builtin(Builtin.SWITCH, SwitchArgs, "operator", changes=True)
