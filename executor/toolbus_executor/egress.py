@@ -22,6 +22,7 @@ IDLE_CONNECTIONS = 200
 
 # Not the global propagator: that one would also send baggage to third parties.
 _TRACE_CONTEXT = TraceContextTextMapPropagator()
+_BY_METHOD: Any = None  # a client's `follow_redirects`, until its handler sets one
 
 Connection = TypeVar("Connection")
 Slots = TypeVar("Slots")
@@ -41,12 +42,14 @@ class Egress:
     def client(self, hosts: Sequence[str], deadline: float, tenant: str, tool: str) -> httpx.AsyncClient:
         """A client for one call. `deadline` is in `time.monotonic()` seconds."""
         transport = _AsyncTransport(self._pool, _Bounds(hosts, deadline, tenant, tool))
-        return _AsyncClient(transport=transport, timeout=None, trust_env=False)
+        return _AsyncClient(transport=transport, timeout=None, follow_redirects=_BY_METHOD, trust_env=False)
 
     def blocking_client(self, hosts: Sequence[str], deadline: float, tenant: str, tool: str) -> httpx.Client:
         """The same for a plain `def` handler."""
         transport = _BlockingTransport(self._blocking_pool, _Bounds(hosts, deadline, tenant, tool))
-        return _BlockingClient(transport=transport, timeout=None, trust_env=False)
+        return _BlockingClient(
+            transport=transport, timeout=None, follow_redirects=_BY_METHOD, trust_env=False
+        )
 
     async def close(self) -> None:
         """Close idle connections now, and the others as their requests end."""
@@ -226,9 +229,10 @@ class _BlockingBody(httpx.SyncByteStream):
         self.held.close()
 
 
-def _with_redirects(request: httpx.Request, options: dict[str, Any]) -> dict[str, Any]:
-    """A redirected POST goes on as a GET, whose success would pass for the write's."""
-    if options.get("follow_redirects", httpx.USE_CLIENT_DEFAULT) is httpx.USE_CLIENT_DEFAULT:
+def _with_redirects(request: httpx.Request, usual: bool, options: dict[str, Any]) -> dict[str, Any]:
+    """A redirected POST may go on as a GET, whose success would pass for the write's."""
+    asked = options.get("follow_redirects", httpx.USE_CLIENT_DEFAULT)
+    if usual is _BY_METHOD and asked is httpx.USE_CLIENT_DEFAULT:
         options["follow_redirects"] = request.method in ("GET", "HEAD")
     return options
 
@@ -237,7 +241,7 @@ class _AsyncClient(httpx.AsyncClient):
     """Owns no connection, so a handler may open and close it as often as it likes."""
 
     async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
-        return await super().send(request, **_with_redirects(request, options))
+        return await super().send(request, **_with_redirects(request, self.follow_redirects, options))
 
     async def __aenter__(self) -> Self:
         return self
@@ -251,7 +255,7 @@ class _AsyncClient(httpx.AsyncClient):
 
 class _BlockingClient(httpx.Client):
     def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
-        return super().send(request, **_with_redirects(request, options))
+        return super().send(request, **_with_redirects(request, self.follow_redirects, options))
 
     def __enter__(self) -> Self:
         return self

@@ -256,3 +256,10 @@ async def test_tls_is_verified(start, get, certificate, monkeypatch, trusted):
         with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
             await get(api.url, api)
         assert api.requests == []
+
+
+async def test_a_handler_may_turn_redirects_off(start, egress):
+    api = await start()
+    client = egress.client([api.url], time.monotonic() + 30, "acme", "fetch")
+    client.follow_redirects = False
+    assert (await client.get(f"{api.url}/to?/new")).status_code == 302
