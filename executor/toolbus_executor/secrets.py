@@ -49,11 +49,7 @@ class Secrets:
     """Every declared secret, held in memory. A thread reads the files again every few seconds."""
 
     def __init__(
-        self,
-        names: Iterable[str],
-        directory: Path | None,
-        environ: Mapping[str, str] = os.environ,
-        only_hidden: Iterable[str] = (),
+        self, names: Iterable[str], directory: Path | None, environ: Mapping[str, str] = os.environ
     ) -> None:
         self._names = sorted(set(names))
         check_secret_names(self._names)
@@ -64,8 +60,7 @@ class Secrets:
         self._problems: set[_Unusable] = set()
         self._lock = threading.Lock()
         self._lookalikes = {(name, _capitals(tenant)): tenant for name, tenant in self._variables if tenant}
-        self._fixed = [*self._variables.values(), *only_hidden]
-        self.redactor = Redactor(self._fixed)
+        self.redactor = Redactor(self._variables.values())
         if directory is not None and self._names:
             self.refresh()
             threading.Thread(
@@ -107,7 +102,7 @@ class Secrets:
             self._last_read = {v: at for v, at in self._last_read.items() if now - at < REPLACED_SECONDS}
             self._last_read |= {value: now for value in files.values() if isinstance(value, str)}
             # The redactor learns a value before any handler can.
-            self.redactor.hide([*self._fixed, *self._last_read])
+            self.redactor.hide([*self._variables.values(), *self._last_read])
             self._files = files
 
     def _places(self, name: str, tenant: str) -> list[str]:

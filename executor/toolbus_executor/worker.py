@@ -248,5 +248,4 @@ async def _leave(lifespan: AsyncExitStack) -> None:
 def declared_secrets(toolbox: Toolbox, settings: ExecutorSettings) -> Secrets:
     names = {name for tool in toolbox.tools.values() for name in tool.secrets}
     given = {variable: value for variable, value in os.environ.items() if value.strip()}
-    of_mounts = [value for mount in toolbox.mounts.values() for value in mount.server.credentials]
-    return Secrets(names, settings.tool_secrets_dir, tool_secrets() | given, of_mounts)
+    return Secrets(names, settings.tool_secrets_dir, tool_secrets() | given)

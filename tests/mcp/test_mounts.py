@@ -14,17 +14,17 @@ from types import SimpleNamespace
 import mcp
 import pytest
 import uvicorn
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 from tests.fleet import until
 from tests.mcp import upstream
 from toolbus import SettingsError, Toolbox
 from toolbus.local.ports import HOST, free_port
 from toolbus.mcp.accepting import changes_of, pin
+from toolbus.serving import executor
 from toolbus.testing import Harness
 from toolbus_executor.mounts import connection
 from toolbus_executor.mounts.pins import UpstreamError
-from toolbus_executor.worker import declared_secrets
 
 SECRET = "s3cret-upstream-token"
 OPTIONS = {
@@ -56,8 +56,8 @@ class Tracker:
     def writes(self):
         return (self.folder / "writes").read_text().split()
 
-    def status_for(self, headers):
-        return 401 if headers.get(b"authorization") == b"Bearer wrong" else None
+    def instead(self, headers):
+        return headers.get(b"authorization") == b"Bearer wrong" and Response(status_code=401)
 
     def toolbox(self, where=None, options=OPTIONS):
         tools, refusals = Toolbox(), {"Validation failed": "INVALID_ARGS"}
@@ -72,8 +72,8 @@ class Tracker:
         inner = upstream.upstream(self.folder).streamable_http_app(json_response=json_response)
 
         async def app(scope, receive, send):
-            status = scope["type"] == "http" and self.status_for(dict(scope["headers"]))
-            await (Response(status_code=status) if status else inner)(scope, receive, send)
+            other = scope["type"] == "http" and self.instead(dict(scope["headers"]))
+            await (other or inner)(scope, receive, send)
 
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
         task = asyncio.create_task(server.serve([socket.create_server((HOST, self.port))]))
@@ -209,11 +209,11 @@ async def test_a_forgotten_session_is_replaced_while_its_slow_call_goes_on(track
     monkeypatch.setattr(mcp, "Client", partial(mcp.Client, mode="legacy"))
     seen, forgotten = set(), set()
 
-    def status_for(headers):
+    def instead(headers):
         seen.add(session := headers.get(b"mcp-session-id"))
-        return 404 if session in forgotten else None
+        return session in forgotten and Response(status_code=404)
 
-    tracker.status_for = status_for
+    tracker.instead = instead
     async with tracker.serving(), tracker.executor() as run:
         slow = asyncio.create_task(run.call("create", {"title": "hang"}))
         try:
@@ -243,9 +243,23 @@ async def test_wrong_credentials_are_named_and_a_files_line_break_is_no_part_of_
             await changes_of(with_token("wrong"))
 
 
-async def test_the_executors_log_hides_a_mounts_credentials(tracker):
-    secrets = declared_secrets(tracker.toolbox(), SimpleNamespace(tool_secrets_dir=None))
-    assert secrets.redactor.text(f"Invalid token: {SECRET}") == "Invalid token: [redacted]"
+async def test_the_executors_log_hides_a_mounts_credentials_and_other_tools_keep_them(tracker, monkeypatch):
+    given = []
+    monkeypatch.setattr(executor, "configure_logging", lambda level, format, redact: given.append(redact))
+    settings = SimpleNamespace(tool_secrets_dir=None, log_level="info", log_format="text")
+    secrets = executor.start_logging(tracker.toolbox(), settings)
+    assert (given[0](f"Bad token: {SECRET}"), secrets.redactor.text(SECRET)) == (
+        "Bad token: [redacted]",
+        SECRET,
+    )
+
+
+async def test_a_known_refusal_counts_also_with_status_401(tracker):
+    error = {"code": -32001, "message": "Validation failed: the token has expired"}
+    refusal = JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, 401)
+    tracker.instead = lambda headers: headers.get(b"mcp-method") == b"tools/call" and refusal
+    async with tracker.serving(), tracker.executor() as run:
+        assert told(await run.call("create", {"title": "one"})) == ("INVALID_ARGS", "none")
 
 
 async def test_a_write_that_times_out_before_it_is_sent_changed_nothing(tracker, monkeypatch):

@@ -20,6 +20,7 @@ from toolbus_executor.worker import Worker, declared_secrets
 from toolbus_schemas.bus.kafka import KafkaBus
 from toolbus_schemas.keys import KeyFile
 from toolbus_schemas.logs import configure_logging
+from toolbus_schemas.redaction import Redactor
 from toolbus_schemas.settings import ExecutorSettings
 from toolbus_schemas.telemetry import own_tracer_provider
 
@@ -65,7 +66,11 @@ async def serve(
 def start_logging(toolbox: Toolbox, settings: ExecutorSettings) -> Secrets:
     """Gives the secrets that the log now hides."""
     secrets = declared_secrets(toolbox, settings)
-    configure_logging(settings.log_level, settings.log_format, secrets.redactor.text)
+    # These are only guessed from their names, so other tools' results keep them.
+    of_mounts = Redactor(value for mount in toolbox.mounts.values() for value in mount.server.credentials)
+    configure_logging(
+        settings.log_level, settings.log_format, lambda text: of_mounts.text(secrets.redactor.text(text))
+    )
     return secrets
 
 

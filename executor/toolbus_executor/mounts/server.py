@@ -109,10 +109,10 @@ async def definitions(client: Client) -> dict[str, Pin]:
 
 
 async def _name_refusal(response: httpx2.Response) -> None:
-    """The SDK's error would not give the status."""
+    """The SDK's error would not give the status. A call's own error is left for `refusals=` to match."""
     import httpx2
 
-    if response.status_code == HTTPStatus.UNAUTHORIZED:
+    if response.status_code == HTTPStatus.UNAUTHORIZED and b'"tools/call"' not in response.request.content:
         raise httpx2.RequestError(_REFUSED)
 
 
