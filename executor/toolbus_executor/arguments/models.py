@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails, PydanticKnownError, SchemaValidator, cor
 
 from ..cores import Node, classes_below, extras_of, nodes, rewritten, with_extras
 from .refusal import clip, field
+from .unions import Steering
 
 # The parts of pydantic's messages that come from the input.
 _FROM_INPUT = {"error": "\0", "tag": "\0", "encoding_error": "\0", "attribute": "\0", "tz_actual": 0}
@@ -62,7 +63,7 @@ def schema_of(model: type[BaseModel]) -> tuple[dict[str, Any], bool]:
         raise ValueError(f"{model.__name__} has no JSON Schema: {str(error).splitlines()[0]}") from None
 
 
-def validator_of(model: type[BaseModel]) -> SchemaValidator:
+def reader_of(model: type[BaseModel]) -> Callable[[bytes], Any]:
     """It drops no field. Else a union whose fitting member fails a check would fall back to a smaller one."""
     schema = model.__pydantic_core_schema__
     # What the author's own code adds to the input may be dropped.
@@ -72,7 +73,14 @@ def validator_of(model: type[BaseModel]) -> SchemaValidator:
         drops = extras_of(node) == "ignore" and node.get("cls") not in lenient
         return with_extras(node, "forbid") if drops else node
 
-    return SchemaValidator(rewritten(schema, strict), _use_prebuilt=False)
+    steering = Steering(rewritten(schema, strict))
+    validator = SchemaValidator(steering.schema, _use_prebuilt=False)
+
+    def read(canonical: bytes) -> Any:
+        steering.begin(len(canonical))
+        return validator.validate_json(canonical)
+
+    return read
 
 
 def _reshapes(node: Node) -> bool:

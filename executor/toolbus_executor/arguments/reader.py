@@ -1,7 +1,7 @@
 """One tool's arguments: the schema that is listed, and the reading that enforces it."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
@@ -10,7 +10,7 @@ from pydantic_core import from_json, to_json
 from .closing import close, parts
 from .dialect import descend, standardize
 from .looseness import looseness
-from .models import has_changing_default, model_problems, schema_of, validator_of
+from .models import has_changing_default, model_problems, reader_of, schema_of
 from .parsing import MAX_BYTES, TOO_LARGE, Walk, parse
 from .problems import problems
 from .refusal import InvalidArguments, invalid
@@ -35,7 +35,8 @@ class Arguments:
         top = parts(self.schema, self._rules.defs)
         self.fields = tuple({name: None for part in top for name in part.get("properties", ())})
         self._model = model
-        self._validator = validator_of(model) if model else None
+        # A new value for the handler, from what `read` has passed.
+        self.value_of: Callable[[bytes], Any] = reader_of(model) if model else from_json
         self._exact = exact
 
     @classmethod
@@ -80,10 +81,6 @@ class Arguments:
         found = ((name, sub["default"]) for name, sub in fields if isinstance(sub, dict) and "default" in sub)
         return sorted(json.dumps(pair, sort_keys=True) for pair in found)
 
-    def value_of(self, canonical: bytes) -> Any:
-        """A new value for the handler, from what `read` has passed."""
-        return self._validator.validate_json(canonical) if self._validator else from_json(canonical)
-
     def read(self, raw: bytes) -> tuple[bytes, Any]:
         """The canonical JSON, and the handler's value: a model instance or a dict.
 
@@ -101,7 +98,7 @@ class Arguments:
         if len(canonical) > MAX_BYTES:  # numbers grow when written out, and this must read again
             raise invalid(TOO_LARGE)
         try:
-            return canonical, data if self._validator is None else self.value_of(canonical)
+            return canonical, data if self._model is None else self.value_of(canonical)
         except ValidationError as error:
             refusal = InvalidArguments.of(model_problems(error, data))
         raise refusal  # outside the handler, so that no traceback carries pydantic's quoted input

@@ -1,8 +1,9 @@
 """A closed schema, compiled, and the ways to follow it beside a value."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import jsonschema_rs
@@ -10,9 +11,11 @@ import jsonschema_rs
 from .closing import parts
 from .dialect import DEFS, Schema, descend
 from .patterns import without_lookahead, without_timestamps
-from .refusal import clip
+from .refusal import MAX_PROBLEMS, clip
 
 _KINDS: dict[type, str] = {dict: "object", list: "array"}
+_NO_REGEX = "it needs a regex that runs in linear time: no backreferences, and lookahead only right after ^"
+_LONG = 32  # members, from which it pays to notice early that a value fails
 
 
 def check_wellformed(document: dict[str, Any]) -> None:
@@ -24,10 +27,8 @@ def check_wellformed(document: dict[str, Any]) -> None:
 
 def _bad_schema(error: jsonschema_rs.ValidationError) -> ValueError:
     place = "/".join(map(str, error.instance_path or error.schema_path))
-    message = f"The schema is not valid at #/{place}: {clip(error.message, 300)}."
-    if "regex" in error.message:
-        message += " Patterns must run in linear time: no backreferences, and lookahead only right after ^."
-    return ValueError(message)
+    cause = _NO_REGEX if 'is not a "regex"' in error.message else clip(error.message, 300)
+    return ValueError(f"The schema is not valid at #/{place}: {cause}.")
 
 
 def _tags(schema: Schema) -> Iterator[tuple[str, Schema, Any]]:
@@ -37,6 +38,35 @@ def _tags(schema: Schema) -> Iterator[tuple[str, Schema, Any]]:
             yield name, sub, sub["const"] if "const" in sub else sub["enum"][0]
 
 
+def _dialect(for_model: bool) -> jsonschema_rs.RegexOptions:
+    """pydantic's patterns are not ECMAScript's: there, \\w takes "ë"."""
+    return jsonschema_rs.RegexOptions(syntax="engine" if for_model else "ecma262")
+
+
+@cache
+def _matcher(pattern: str, for_model: bool) -> Callable[[Any], bool]:
+    return jsonschema_rs.Draft202012Validator(
+        {"pattern": pattern}, pattern_options=_dialect(for_model)
+    ).is_valid
+
+
+class _Pattern:
+    """The `pattern` keyword, compiled once for all parts of all schemas: one can take a megabyte."""
+
+    for_model = False
+
+    def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]) -> None:
+        self._matches = _matcher(value, self.for_model)
+
+    def validate(self, instance: Any) -> None:
+        if type(instance) is str and not self._matches(instance):
+            raise ValueError
+
+
+class _ModelPattern(_Pattern):
+    for_model = True
+
+
 class Rules:
     def __init__(self, document: dict[str, Any], *, for_model: bool) -> None:
         self._for_model = for_model
@@ -44,6 +74,7 @@ class Rules:
         self.defs: dict[str, Schema] = document.get("$defs", {})
         self._validators: dict[int, jsonschema_rs.Validator] = {}
         self._tagged: dict[int, tuple[str, dict[str, list[Schema]]]] = {}
+        self._shapes: dict[tuple[int, str], list[tuple[int, Any, set[str], bool]]] = {}
         self._patterns: dict[str, Schema] = {}
         self._plain_defs = {name: self._restate(sub) for name, sub in self.defs.items()}
         try:
@@ -58,8 +89,8 @@ class Rules:
         plain = self._restate({**schema, "$defs": {}})
         validator = self._validators[id(schema)] = jsonschema_rs.Draft202012Validator(
             plain | {"$defs": self._plain_defs if schema is self.root else self._reached(plain)},
-            # pydantic's patterns are not ECMAScript's: there, \w takes "ë".
-            pattern_options=jsonschema_rs.RegexOptions(syntax="engine" if self._for_model else "ecma262"),
+            pattern_options=_dialect(self._for_model),
+            keywords={"pattern": _ModelPattern if self._for_model else _Pattern},
             offline=True,
         )
         return validator
@@ -143,16 +174,19 @@ class Rules:
 
     def candidates(self, branches: list[Schema], value: Any) -> list[Schema]:
         """The branches of a union that an object or array may have been meant for, likeliest first."""
-        kind = _KINDS.get(type(value))
-        ranked = []
-        for index, branch in enumerate(branches):
-            target = self.resolve(branch)
-            if kind and isinstance(target, dict) and kind in target.get("type", kind):
-                keys = value.keys() if kind == "object" else set()
-                strays = len(keys - set(target.get("properties", keys)))
-                missing = sum(name not in keys for name in target.get("required", ()))
-                ranked.append((bool(self.mistagged(branch, value)), strays + missing, index))
-        return [branches[index] for *_, index in sorted(ranked)]
+        if not (kind := _KINDS.get(type(value))):
+            return []
+        if (id(branches), kind) not in self._shapes:
+            self._shapes[id(branches), kind] = [
+                (index, target.get("properties"), set(target.get("required", ())), any(_tags(target)))
+                for index, target in enumerate(map(self.resolve, branches))
+                if isinstance(target, dict) and kind in target.get("type", kind)
+            ]
+        keys, ranked = set(value if kind == "object" else ()), []
+        for index, declared, required, tagged in self._shapes[id(branches), kind]:
+            misfits = len(required - keys) + (0 if declared is None else len(keys.difference(declared)))
+            ranked.append((tagged and bool(self.mistagged(branches[index], value)), misfits, index))
+        return [branches[index] for _, _, index in sorted(ranked)]
 
     def wants_integer(self, schema: Schema) -> bool:
         kinds = str([part.get("type") for part in parts(schema, self.defs)])
@@ -188,7 +222,7 @@ class Fitting:
         return self._done[key][0]
 
     def _fit_members(self, schema: dict[str, Any], value: Any) -> Any:
-        fitted = value
+        fitted, failures = value, 0
         for key, sub in self._rules.members(schema, value):
             item = value[key]
             if item is None:
@@ -199,6 +233,10 @@ class Fitting:
             elif (changed := self.fit(sub, item)) is not item:
                 fitted = value.copy() if fitted is value else fitted
                 fitted[key] = changed
+            if type(item) in _KINDS and len(value) > _LONG:
+                failures += not self._rules.accepts(sub, changed)
+                if failures == MAX_PROBLEMS:
+                    break
         return fitted
 
     def _fit_union(self, branches: list[Schema], value: Any) -> Any:

@@ -1,0 +1,103 @@
+"""Recursive unions in bounded time.
+
+pydantic reads a whole subtree under each member of a union, even one whose tag is wrong. So each level of a
+filter such as `And | Or | Equals` would double the time, and the errors that are kept.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import core_schema, to_json
+
+from ..cores import Node, extras_of, nodes, rewritten
+from .refusal import invalid
+
+_ARRAYS = ("list", "tuple", "set", "frozenset")
+_REREADINGS, _SPARE_BYTES, _VISIT_BYTES = 6, 100_000, 100
+_AMBIGUOUS = "their nested objects fit too many types; give each the field that says which it is"
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """What rules a member out at one look."""
+
+    known: set[str] | None  # its keys, if it takes no others
+    constants: dict[str, list[Any]]
+
+    def admits(self, value: dict[str, Any]) -> bool:
+        if self.known is not None and not value.keys() <= self.known:
+            return False
+        return all(value[key] in allowed for key, allowed in self.constants.items() if key in value)
+
+
+class Steering:
+    """Sends each object to the one member that it can be. Where several fit, it limits the rereading."""
+
+    def __init__(self, schema: Any) -> None:
+        self._left = 0
+        self._named = {node["ref"]: node for node in nodes(schema) if "ref" in node}
+        self._leads_to = {ref: _refs(node) for ref, node in self._named.items()}
+        self.schema = rewritten(schema, self._steered)
+
+    def begin(self, size: int) -> None:
+        self._left = _REREADINGS * size + _SPARE_BYTES
+
+    def _steered(self, node: Node) -> Any:
+        if node["type"] != "union":
+            return node
+        members = [choice[0] if type(choice) is tuple else choice for choice in node["choices"]]
+        deep = [member for member in members if any(map(self._recurs, _refs(member)))]
+        objects = [member for member in deep if member["type"] not in _ARRAYS]
+        if len(objects) < 2 and len(deep) - len(objects) < 2:
+            return node
+        # Labels show in an error's location, where they must not pass for keys.
+        outlines = {f"\0{at}": self._outline(member) for at, member in enumerate(members)}
+        known = {label: outline for label, outline in outlines.items() if outline}
+        opaque = not all(map(self._outline, objects))  # such a member rereads even what fits another
+        ref = node.pop("ref", None)
+        choices: dict[str, Any] = {"\0": node}
+        for label in known:
+            kept = [m for own, m in zip(outlines, members, strict=True) if own == label or own not in known]
+            choices[label] = node | {"choices": kept}
+
+        def pick(value: Any) -> str:
+            fitting = [label for label, own in known.items() if type(value) is dict and own.admits(value)]
+            if len(fitting) == 1 and not opaque:
+                return fitting[0]
+            if type(value) in (dict, list):
+                self._left -= len(to_json(value, serialize_unknown=True)) + _VISIT_BYTES
+                if self._left < 0:
+                    raise invalid(_AMBIGUOUS)
+            return fitting[0] if len(fitting) == 1 else "\0"
+
+        return core_schema.tagged_union_schema(choices, pick, ref=ref)
+
+    def _recurs(self, ref: str) -> bool:
+        reached: set[str] = set()
+        due = self._leads_to[ref]
+        while due:
+            reached |= due
+            due = {further for each in due for further in self._leads_to[each]} - reached
+        return ref in reached
+
+    def _outline(self, member: Node) -> _Outline | None:
+        """None if it is no class, or if the author's code sees its input first."""
+        while member["type"] in ("definition-ref", "function-after"):
+            member = self._named[member["schema_ref"]] if "schema_ref" in member else member["schema"]
+        fields = member.get("schema", member).get("fields") if extras_of(member) else None
+        if fields is None or member.get("custom_init"):
+            return None
+        by_name = fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
+        keys = {name: field.get("validation_alias", name) for name, field in by_name.items()}
+        if not all(type(key) is str for key in keys.values()):
+            return None
+        constants = {}
+        for name, field in by_name.items():
+            schema = field["schema"]["schema"] if field["schema"]["type"] == "default" else field["schema"]
+            if schema["type"] == "literal":
+                constants[keys[name]] = schema["expected"]
+        return _Outline({*keys, *keys.values()} if extras_of(member) == "forbid" else None, constants)
+
+
+def _refs(schema: Node) -> set[str]:
+    return {node["schema_ref"] for node in nodes(schema) if "schema_ref" in node}
