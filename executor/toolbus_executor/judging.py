@@ -34,7 +34,9 @@ class Judge:
 
     def returned(self, tool: Tool, value: object) -> Outcome:
         try:
-            data = self._redactor.json(tool.returns.json(value))
+            data = tool.returns.json(value)
+            if len(data) <= 2 * _MAX_VALUE_BYTES:  # more would be searched only to be refused
+                data = self._redactor.json(data)
         except Exception as error:
             log.error("The result of %s does not fit its return type: %s", tool.name, _without_values(error))
             if tool.write and _holds_undone_work(value):
