@@ -2,7 +2,6 @@
 
 import json
 import os
-import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from hashlib import sha256
@@ -12,6 +11,7 @@ from toolbus.client import Client
 from toolbus.client.renewal import Refresh
 from toolbus.client.requests import Arguments, encode_arguments
 from toolbus.client.run import Run
+from toolbus.providers.memo import per_tool
 from toolbus.providers.names import check_distinct, portable_name
 from toolbus.results import Result
 from toolbus.sessions import Session
@@ -38,24 +38,18 @@ class Link:
 
 
 class PerTool(Generic[T]):
-    """A framework's form of each tool, built once for all sessions and kept while a client knows it."""
+    """A framework's form of each tool."""
 
     def __init__(self, build: Callable[[ToolInfo], T]) -> None:
-        self._build = build
-        self._built: dict[int, tuple[str, T]] = {}
+        self._named = per_tool(lambda tool: (portable_name(tool.name), build(tool)))
 
     async def of(self, run: Run) -> dict[str, T]:
         """By the name that the model sees."""
         tools = await run.catalog()
-        named = dict(self._built.get(id(tool)) or self._add(tool) for tool in tools)
+        named = dict(map(self._named, tools))
         if len(named) < len(tools):
             check_distinct(tool.name for tool in tools)
         return named
-
-    def _add(self, tool: ToolInfo) -> tuple[str, T]:
-        built = self._built[id(tool)] = portable_name(tool.name), self._build(tool)
-        weakref.finalize(tool, self._built.pop, id(tool), None)
-        return built
 
 
 def new_id() -> str:

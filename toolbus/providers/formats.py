@@ -8,11 +8,16 @@ import orjson
 
 from toolbus_schemas.catalog import ToolInfo
 
+from .memo import per_tool
 from .names import check_distinct, portable_name
 from .schemas import for_gemini, loose
 from .strict import ANTHROPIC, OPENAI, OPENAI_WRITE, strict
 
 Definitions = list[dict[str, Any]]
+
+_loose = per_tool(lambda tool: loose(tool.schema))
+_for_anthropic = per_tool(lambda tool: strict(tool.schema, ANTHROPIC))
+_for_gemini = per_tool(lambda tool: for_gemini(tool.schema))
 
 
 def _heading(tool: ToolInfo) -> dict[str, Any]:
@@ -20,6 +25,7 @@ def _heading(tool: ToolInfo) -> dict[str, Any]:
     return {"name": portable_name(tool.name), **described}
 
 
+@per_tool
 def _openai_function(tool: ToolInfo) -> dict[str, Any]:
     found = strict(tool.schema, OPENAI if tool.effect == "read" else OPENAI_WRITE)
     return {**_heading(tool), "parameters": found[0] if found else loose(tool.schema), "strict": bool(found)}
@@ -38,23 +44,23 @@ def _anthropic(tools: Sequence[ToolInfo]) -> Definitions:
     used: Counter[str] = Counter()
     # Only so many tools of a request can be strict. Writes have the first claim.
     for tool in sorted(tools, key=lambda tool: tool.effect == "read"):
-        found = strict(tool.schema, ANTHROPIC)
+        found = _for_anthropic(tool)
         if found and ANTHROPIC.allows(used + found[1]):
             used += found[1]
             forms[tool.name] = {"input_schema": found[0], "strict": True}
         else:
-            forms[tool.name] = {"input_schema": loose(tool.schema)}
+            forms[tool.name] = {"input_schema": _loose(tool)}
     return [_heading(tool) | forms[tool.name] for tool in tools]
 
 
 def _gemini(tools: Sequence[ToolInfo]) -> Definitions:
-    declarations = [{**_heading(tool), "parametersJsonSchema": for_gemini(tool.schema)} for tool in tools]
+    declarations = [{**_heading(tool), "parametersJsonSchema": _for_gemini(tool)} for tool in tools]
     return [{"functionDeclarations": declarations}] if tools else []
 
 
 def _bedrock(tools: Sequence[ToolInfo]) -> Definitions:
     # Never strict: only some of Bedrock's models take the flag, and the model is not known here.
-    return [{"toolSpec": {**_heading(tool), "inputSchema": {"json": loose(tool.schema)}}} for tool in tools]
+    return [{"toolSpec": {**_heading(tool), "inputSchema": {"json": _loose(tool)}}} for tool in tools]
 
 
 _EXPORTS: dict[str, Callable[[Sequence[ToolInfo]], Definitions]] = {
