@@ -94,6 +94,24 @@ async def test_refresh_must_renew_the_same_session(h):
         await run.call("look")
 
 
+async def test_refresh_must_return_a_session(h):
+    run = h.client.run(h.session(), refresh=lambda: h.session().dumps())
+    h.clock.advance(2000)
+
+    with pytest.raises(TypeError, match=r"Session\.loads"):
+        await run.call("look")
+
+
+async def test_another_event_loop_is_refused_before_anything_is_sent(h):
+    run = h.run()
+    await run.catalog()
+    for call in (run.call("pay"), run.call("pay", step="1"), run.call_all([("pay", {})], step="2")):
+        with pytest.raises(RuntimeError, match="event loop that opened it"):
+            await asyncio.to_thread(asyncio.run, call)
+
+    assert not (await run.call("pay", step="1")).replayed
+
+
 def nested(depth):
     value = {}
     for _ in range(depth):

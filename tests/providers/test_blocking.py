@@ -54,6 +54,18 @@ except KeyboardInterrupt:
     print(run.call_all([("echo", {"n": 4})], step="s")[0].value)
 """
 
+ENDS = """
+import multiprocessing
+from toolbus import BlockingClient, Issuer
+
+client = BlockingClient("agent")
+
+def work():
+    run = client.run(Issuer().issue(tenant="acme", user="u1", roles=[], service="agent"))
+    run.call_all([("hang", {"n": 1}), ("echo", {"n": 2})], step="s", wait=0)
+    print("leaving", flush=True)
+"""
+
 LEAVES = """
 import atexit, time
 from toolbus import BlockingClient, Issuer
@@ -198,6 +210,28 @@ async def test_the_exit_sends_pending_calls_even_if_their_envelope_must_be_renew
         served.release.set()
         await asyncio.to_thread(process.communicate)
     await until(lambda: served.ran == ["hang", 2])
+
+
+async def test_a_forked_workers_exit_sends_pending_calls(fleet, served):
+    with python(fleet, ENDS + 'multiprocessing.get_context("fork").Process(target=work).start()') as process:
+        assert await asyncio.to_thread(process.stdout.readline) == "leaving\n"
+        served.release.set()
+        await asyncio.to_thread(process.communicate)
+    await until(lambda: served.ran == ["hang", 2])
+
+
+async def test_an_exit_by_ctrl_c_sends_no_pending_call(fleet, served):
+    with python(fleet, ENDS + "work()\nraise KeyboardInterrupt") as process:
+        await asyncio.to_thread(process.communicate)  # it does not wait for the write that hangs
+    await until(lambda: served.ran)
+    assert served.ran == ["hang"]
+
+
+async def test_settings_are_read_once(fleet, served, monkeypatch):
+    served.client.close()
+    monkeypatch.setattr("toolbus.client.ClientSettings", None)
+    result = await asyncio.to_thread(lambda: served.client.run(fleet.session()).call("echo", {"n": 1}))
+    assert result.value == 1
 
 
 async def test_ctrl_c_closes_without_sending_pending_calls(fleet, served):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import copy
 import os
 import time
 from collections.abc import Callable
@@ -86,6 +87,13 @@ class Client:
     def operator(self, session: Session) -> Operator:
         """For a session of kind "operator"."""
         return Operator(self._open_for(session), session)
+
+    def _anew(self) -> Self:
+        """Of one that was never opened: another with its settings, for another event loop."""
+        client = copy.copy(self)
+        if isinstance(self._bus, KafkaBus):
+            client._bus = KafkaBus(self._settings)
+        return client
 
     def _open_for(self, session: Session) -> Transport:
         if self._stack is None:

@@ -5,10 +5,13 @@ from __future__ import annotations
 import asyncio
 import atexit
 import functools
+import multiprocessing
 import os
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from multiprocessing.util import Finalize
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 from weakref import WeakSet
 
@@ -161,8 +164,8 @@ class BlockingClient:
     """Share one between threads. It connects on first use, and again in a forked worker."""
 
     def __init__(self, service: str | None = None, **settings: Any) -> None:
-        self._new_client = functools.partial(Client, service, **settings)
-        self.service = self._new_client().service  # so that a wrong setting fails here
+        self._unopened = Client(service, **settings)  # so that a wrong setting fails here
+        self.service = self._unopened.service
         self._background: _Background | None = None
         self._lock = threading.Lock()
         _CLIENTS.add(self)
@@ -190,17 +193,29 @@ class BlockingClient:
         self._close(None)
 
     def _close(self, kind: type[BaseException] | None) -> None:
-        atexit.unregister(self.close)
+        atexit.unregister(self._at_exit)
         with self._lock:
             background, self._background = self._background, None
         if background:
             background.close(kind)
 
+    def _at_exit(self) -> None:
+        """Calls that are queued still go out, unless Ctrl-C has ended the program."""
+        interactive = hasattr(sys, "ps1")
+        self._close(None if interactive else getattr(sys, "last_type", None))
+
+    def _at_workers_end(self) -> None:
+        """A forked worker ends without atexit. Its other threads may still be calling, so nothing closes."""
+        if background := self._background:
+            background.wait_for(background.client._transport.flush)
+
     def _opened(self) -> _Background:
         with self._lock:
             if self._background is None:
-                self._background = _Background(self._new_client())
-                atexit.register(self.close)  # so that calls which are queued still go out
+                self._background = _Background(self._unopened._anew())
+                atexit.register(self._at_exit)
+                if multiprocessing.parent_process():
+                    Finalize(None, self._at_workers_end, exitpriority=0)
             return self._background
 
 

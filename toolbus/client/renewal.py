@@ -19,7 +19,9 @@ def is_due(session: Session, now: float) -> bool:
 
 async def renewed(old: Session, refresh: Refresh) -> Session:
     given = refresh() if inspect.iscoroutinefunction(refresh) else await in_thread(refresh)
-    new: Session = await given if inspect.isawaitable(given) else given
+    new = await given if inspect.isawaitable(given) else given
+    if not isinstance(new, Session):
+        raise TypeError("refresh must return a Session. Session.loads() reads one from its text.")
     if (new._tag, new.user, new.service) != (old._tag, old.user, old.service):
         raise ValueError("refresh must renew the same session: pass session_id= when you issue it.")
     return new

@@ -83,6 +83,7 @@ def new_flight(
     reads: bool,
     placement: Placement = (False, False, False, "0", ""),
 ) -> Flight:
+    transport.require_own_loop()
     if not 0 < seconds <= MAX_DEADLINE_SECONDS:
         raise ValueError(f"timeout must be above 0 and at most {MAX_DEADLINE_SECONDS} seconds.")
     now = int(transport.clock() * 1000)

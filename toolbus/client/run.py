@@ -231,6 +231,7 @@ class Run:
         return self._rounds[step]
 
     async def _prepare(self, tools: list[str], timeout: float | None, wait: float | None) -> None:
+        self._transport.require_own_loop()
         self._in_line += 1
         came, learned = self._transport.loop.time(), self._learning
         try:

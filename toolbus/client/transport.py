@@ -25,6 +25,7 @@ log = logging.getLogger("toolbus")
 _SLICE = 64  # results between yields, so that callers send their next calls meanwhile
 _GRACE_MS = 1000  # after the deadline, for the executor's own answer to arrive
 _SWEEP_SECONDS = 0.1
+_FLUSH_SECONDS = 5
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +40,7 @@ class Flight:
     reads: bool  # known to change nothing
     outcome: asyncio.Future[Outcome]
     session: Session | None = None  # set when it is sent
+    delivery: asyncio.Future[bool] | None = None
     span: Span | None = None
     hint: str = ""
     withdrawn: bool = False  # before its turn came
@@ -66,6 +68,13 @@ class Transport:
             asyncio.create_task(work) for work in (self._receive(), self._sweep(), self._watch_topic())
         ]
 
+    def require_own_loop(self) -> None:
+        """From another, a write would go out, and its caller never hear of it."""
+        if asyncio.get_running_loop() is not self.loop:
+            raise RuntimeError(
+                "This client belongs to the event loop that opened it. Open one here, or use BlockingClient."
+            )
+
     def send(self, flight: Flight, session: Session) -> None:
         if self.closed:
             raise RuntimeError("The client is closed.")
@@ -83,7 +92,9 @@ class Transport:
         flight.session = session
         self._flights[call_id] = flight
         headers = self._trace(flight, partition)
-        self._publisher.send(self._topic, partition, key, value, headers, flight.deadline / 1000)
+        flight.delivery = self._publisher.send(
+            self._topic, partition, key, value, headers, flight.deadline / 1000
+        )
 
     def owe(self, sending: asyncio.Task[None]) -> None:
         """A call that is PENDING to its caller still waits here for its turn."""
@@ -93,6 +104,12 @@ class Transport:
     async def send_owed(self) -> None:
         if self._owed:
             await asyncio.wait(self._owed)
+
+    async def flush(self) -> None:
+        """For a process that will end without closing."""
+        await self.send_owed()
+        if deliveries := {flight.delivery for flight in self._flights.values() if flight.delivery}:
+            await asyncio.wait(deliveries, timeout=_FLUSH_SECONDS)
 
     async def close(self) -> None:
         self.closed = True
