@@ -8,7 +8,7 @@ from datetime import date
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field, model_validator
 from typing_extensions import TypedDict
 
 from tests.arguments.refusals import encode, refusal
@@ -36,8 +36,13 @@ class And(BaseModel):
 
 
 class Or(BaseModel):
-    kind: Literal[Op.OR] = Field(Op.OR, alias="op")
-    of: list["Filter"]
+    kind: Op = Field(Op.OR, alias="op")
+    of: list["Filter"] = Field(validation_alias=AliasChoices("of", "any"))
+
+    @model_validator(mode="before")
+    @classmethod
+    def tidied(cls, data):
+        return data
 
 
 @dataclass

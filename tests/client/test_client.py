@@ -18,7 +18,7 @@ from tests.fleet import until
 from toolbus import Client, Issuer, Refused, Result, Session, SettingsError, Toolbox
 from toolbus.client import catalogs
 from toolbus.client.catalogs import Catalogs
-from toolbus.client.requests import encode_arguments
+from toolbus.client.encoding import encode_arguments
 from toolbus.providers import portable_name
 from toolbus.testing.clock import Clock, ClockedStore
 from toolbus_schemas import keygen

@@ -6,9 +6,9 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel, Field, SecretStr, field_serializer
+from pydantic import BaseModel, Field, Secret, SecretBytes, SecretStr, field_serializer
 
-from toolbus.client.requests import encode_arguments
+from toolbus.client.encoding import encode_arguments
 
 
 class Lookup(BaseModel):
@@ -26,6 +26,11 @@ class Revealed(Login):
         return password.get_secret_value()
 
 
+class Pin(Secret[str]):
+    def _display(self):
+        return "[hidden]"
+
+
 @dataclass
 class Holder:
     password: SecretStr
@@ -37,7 +42,7 @@ class Holder:
         (Lookup(keys=["***"]), {"keys": ["***"]}),
         (Revealed(password="open"), {"password": "open"}),
         (Decimal(100).normalize(), "100"),
-        ([iter([1, 2]), {date(2027, 1, 4): 3}], [[1, 2], {"2027-01-04": 3}]),
+        ([Holder(iter([1])), iter([2]), {date(2027, 1, 4): 3}], [{"password": [1]}, [2], {"2027-01-04": 3}]),
     ],
 )
 def test_a_value_is_sent_whole(value, sent):
@@ -45,7 +50,15 @@ def test_a_value_is_sent_whole(value, sent):
 
 
 @pytest.mark.parametrize(
-    "value", [SecretStr("x"), [Login(password="x")], Holder(SecretStr("x")), {date.min: SecretStr("x")}]
+    "value",
+    [
+        SecretStr("x"),
+        [Login(password="x")],
+        Holder(SecretStr("x")),
+        {SecretStr("x"): 1},
+        Pin("1234"),
+        SecretBytes(b"x"),
+    ],
 )
 def test_a_secret_is_not_sent_as_asterisks(value):
     with pytest.raises(TypeError, match="get_secret_value"):

@@ -206,7 +206,7 @@ class BlockingClient:
 
     def _at_workers_end(self) -> None:
         """A forked worker ends without atexit. Its other threads may still be calling, so nothing closes."""
-        if background := self._background:
+        if (background := self._background) and sys.exc_info()[0] is not KeyboardInterrupt:
             background.wait_for(background.client._transport.flush)
 
     def _opened(self) -> _Background:

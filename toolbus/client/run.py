@@ -19,8 +19,9 @@ from toolbus_schemas.ids import CALL_ID, MAX_DEADLINE_SECONDS, MAX_ID_CHARS, che
 from toolbus_schemas.text import visible
 
 from .catalogs import Catalogs
+from .encoding import Arguments, encode_arguments
 from .renewal import Refresh, is_due, renewed
-from .requests import Arguments, ask, encode_arguments, new_flight
+from .requests import ask, new_flight
 from .rounds import Occurrences, RoundOrder
 from .transport import Flight, Transport
 

@@ -8,8 +8,8 @@ from hashlib import sha256
 from typing import Generic, TypeVar
 
 from toolbus.client import Client
+from toolbus.client.encoding import Arguments, encode_arguments
 from toolbus.client.renewal import Refresh
-from toolbus.client.requests import Arguments, encode_arguments
 from toolbus.client.run import Run
 from toolbus.providers.memo import per_tool
 from toolbus.providers.names import check_distinct, portable_name

@@ -24,8 +24,8 @@ from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from toolbus.client import Client
+from toolbus.client.encoding import encode_arguments
 from toolbus.client.renewal import Refresh
-from toolbus.client.requests import encode_arguments
 from toolbus.providers import ProposedCall, as_stopped, portable_name
 from toolbus.providers.schemas import loose
 from toolbus.sessions import Session

@@ -13,7 +13,7 @@ from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
-from toolbus.client.requests import encode_arguments
+from toolbus.client.encoding import encode_arguments
 from toolbus.sessions import Session
 from toolbus_executor.arguments import Arguments, InvalidArguments
 from toolbus_schemas.catalog import ToolInfo

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails, PydanticKnownError, SchemaValidator, cor
 
 from ..cores import Node, classes_below, extras_of, nodes, rewritten, with_extras
 from .refusal import clip, field
-from .unions import Steering
+from .unions import LABEL, Steering
 
 # The parts of pydantic's messages that come from the input.
 _FROM_INPUT = {"error": "\0", "tag": "\0", "encoding_error": "\0", "attribute": "\0", "tz_actual": 0}
@@ -120,7 +120,7 @@ def _path(details: ErrorDetails, data: Any) -> list[str | int]:
             data = data[step]
         elif step is details["loc"][-1] and details["type"] == "missing":
             path.append(step)
-    return path or list(details["loc"][:1])
+    return path or [step for step in details["loc"][:1] if not str(step).startswith(LABEL)]
 
 
 def _reason(details: ErrorDetails) -> str:

@@ -4,11 +4,38 @@ Patterns run on a linear-time engine: a backtracking one takes most of a minute 
 """
 
 import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
-from .dialect import Schema, rebuild
+import jsonschema_rs
+
+from .dialect import Schema, descend, rebuild
 
 _TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|.", re.DOTALL)
 _NUMBER = r"^[+-]?[0-9.]+([eE][+-]?[0-9]+)?$"
+
+
+def has_wide_pattern(schema: Schema) -> bool:
+    """Over all of Unicode, as in a model, `\\w{1,64}` compiles to megabytes."""
+    return any(re.search(r"\\[wWpP]", part.get("pattern", "")) for part in descend(schema))
+
+
+class SharedPattern:
+    """A model's `pattern` keyword, compiled once for all tools. Each check costs a call into Python."""
+
+    def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]) -> None:
+        self._matches = _matcher(value)
+
+    def validate(self, instance: Any) -> None:
+        if type(instance) is str and not self._matches(instance):
+            raise ValueError
+
+
+@cache
+def _matcher(pattern: str) -> Callable[[Any], bool]:
+    options = jsonschema_rs.RegexOptions(syntax="engine")
+    return jsonschema_rs.Draft202012Validator({"pattern": pattern}, pattern_options=options).is_valid
 
 
 def without_lookahead(schema: Schema) -> Schema:

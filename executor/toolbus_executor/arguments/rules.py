@@ -1,20 +1,21 @@
 """A closed schema, compiled, and the ways to follow it beside a value."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from decimal import Decimal
-from functools import cache
 from typing import Any
 
 import jsonschema_rs
 
 from .closing import parts
 from .dialect import DEFS, Schema, descend
-from .patterns import without_lookahead, without_timestamps
+from .patterns import SharedPattern, has_wide_pattern, without_lookahead, without_timestamps
 from .refusal import MAX_PROBLEMS, clip
 
 _KINDS: dict[type, str] = {dict: "object", list: "array"}
-_NO_REGEX = "it needs a regex that runs in linear time: no backreferences, and lookahead only right after ^"
+_NO_REGEX = (
+    "it is no regex, or none that runs in linear time: no backreferences, and lookahead only right after ^"
+)
 _LONG = 32  # members, from which it pays to notice early that a value fails
 
 
@@ -38,38 +39,12 @@ def _tags(schema: Schema) -> Iterator[tuple[str, Schema, Any]]:
             yield name, sub, sub["const"] if "const" in sub else sub["enum"][0]
 
 
-def _dialect(for_model: bool) -> jsonschema_rs.RegexOptions:
-    """pydantic's patterns are not ECMAScript's: there, \\w takes "ë"."""
-    return jsonschema_rs.RegexOptions(syntax="engine" if for_model else "ecma262")
-
-
-@cache
-def _matcher(pattern: str, for_model: bool) -> Callable[[Any], bool]:
-    return jsonschema_rs.Draft202012Validator(
-        {"pattern": pattern}, pattern_options=_dialect(for_model)
-    ).is_valid
-
-
-class _Pattern:
-    """The `pattern` keyword, compiled once for all parts of all schemas: one can take a megabyte."""
-
-    for_model = False
-
-    def __init__(self, parent_schema: dict[str, Any], value: Any, schema_path: list[str | int]) -> None:
-        self._matches = _matcher(value, self.for_model)
-
-    def validate(self, instance: Any) -> None:
-        if type(instance) is str and not self._matches(instance):
-            raise ValueError
-
-
-class _ModelPattern(_Pattern):
-    for_model = True
-
-
 class Rules:
     def __init__(self, document: dict[str, Any], *, for_model: bool) -> None:
         self._for_model = for_model
+        self._keywords: dict[str, Any] = (
+            {"pattern": SharedPattern} if for_model and has_wide_pattern(document) else {}
+        )
         self.root = document
         self.defs: dict[str, Schema] = document.get("$defs", {})
         self._validators: dict[int, jsonschema_rs.Validator] = {}
@@ -89,8 +64,9 @@ class Rules:
         plain = self._restate({**schema, "$defs": {}})
         validator = self._validators[id(schema)] = jsonschema_rs.Draft202012Validator(
             plain | {"$defs": self._plain_defs if schema is self.root else self._reached(plain)},
-            pattern_options=_dialect(self._for_model),
-            keywords={"pattern": _ModelPattern if self._for_model else _Pattern},
+            # pydantic's patterns are not ECMAScript's: there, \w takes "ë".
+            pattern_options=jsonschema_rs.RegexOptions(syntax="engine" if self._for_model else "ecma262"),
+            keywords=self._keywords,
             offline=True,
         )
         return validator

@@ -12,8 +12,9 @@ from pydantic_core import core_schema, to_json
 from ..cores import Node, extras_of, nodes, rewritten
 from .refusal import invalid
 
+LABEL = "\0"  # starts a member's name in an error's location, where it must not pass for a key
 _ARRAYS = ("list", "tuple", "set", "frozenset")
-_REREADINGS, _SPARE_BYTES, _VISIT_BYTES = 6, 100_000, 100
+_REREADINGS, _SPARE_BYTES, _VISIT_BYTES = 8, 300_000, 100
 _AMBIGUOUS = "their nested objects fit too many types; give each the field that says which it is"
 
 
@@ -21,11 +22,13 @@ _AMBIGUOUS = "their nested objects fit too many types; give each the field that 
 class _Outline:
     """What rules a member out at one look."""
 
-    known: set[str] | None  # its keys, if it takes no others
+    known: set[str]
+    closed: bool
+    required: set[str]
     constants: dict[str, list[Any]]
 
     def admits(self, value: dict[str, Any]) -> bool:
-        if self.known is not None and not value.keys() <= self.known:
+        if not self.required <= value.keys() or (self.closed and not value.keys() <= self.known):
             return False
         return all(value[key] in allowed for key, allowed in self.constants.items() if key in value)
 
@@ -50,12 +53,11 @@ class Steering:
         objects = [member for member in deep if member["type"] not in _ARRAYS]
         if len(objects) < 2 and len(deep) - len(objects) < 2:
             return node
-        # Labels show in an error's location, where they must not pass for keys.
-        outlines = {f"\0{at}": self._outline(member) for at, member in enumerate(members)}
+        outlines = {f"{LABEL}{at}": self._outline(member) for at, member in enumerate(members)}
         known = {label: outline for label, outline in outlines.items() if outline}
         opaque = not all(map(self._outline, objects))  # such a member rereads even what fits another
         ref = node.pop("ref", None)
-        choices: dict[str, Any] = {"\0": node}
+        choices: dict[str, Any] = {LABEL: node}
         for label in known:
             kept = [m for own, m in zip(outlines, members, strict=True) if own == label or own not in known]
             choices[label] = node | {"choices": kept}
@@ -64,11 +66,11 @@ class Steering:
             fitting = [label for label, own in known.items() if type(value) is dict and own.admits(value)]
             if len(fitting) == 1 and not opaque:
                 return fitting[0]
-            if type(value) in (dict, list):
+            if _nests(value):
                 self._left -= len(to_json(value, serialize_unknown=True)) + _VISIT_BYTES
                 if self._left < 0:
                     raise invalid(_AMBIGUOUS)
-            return fitting[0] if len(fitting) == 1 else "\0"
+            return fitting[0] if len(fitting) == 1 else LABEL
 
         return core_schema.tagged_union_schema(choices, pick, ref=ref)
 
@@ -81,22 +83,37 @@ class Steering:
         return ref in reached
 
     def _outline(self, member: Node) -> _Outline | None:
-        """None if it is no class, or if the author's code sees its input first."""
-        while member["type"] in ("definition-ref", "function-after"):
-            member = self._named[member["schema_ref"]] if "schema_ref" in member else member["schema"]
-        fields = member.get("schema", member).get("fields") if extras_of(member) else None
-        if fields is None or member.get("custom_init"):
+        """None if it is no class. Its own validators do not matter: the listed schema ignores them too."""
+        member = self._bare(member)
+        fields = self._bare(member.get("schema", member)).get("fields") if extras_of(member) else None
+        if fields is None:
             return None
         by_name = fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
-        keys = {name: field.get("validation_alias", name) for name, field in by_name.items()}
-        if not all(type(key) is str for key in keys.values()):
-            return None
-        constants = {}
+        outline = _Outline(set(by_name), extras_of(member) == "forbid", set(), {})
         for name, field in by_name.items():
-            schema = field["schema"]["schema"] if field["schema"]["type"] == "default" else field["schema"]
+            key, schema = field.get("validation_alias", name), field["schema"]
+            if type(key) is not str:
+                outline.known.update(path[0] if type(path) is list else path for path in key)
+                continue
+            outline.known.add(key)
+            if schema["type"] != "default" and field.get("required", True) and key == name:
+                outline.required.add(key)
+            schema = self._bare(schema["schema"] if schema["type"] == "default" else schema)
             if schema["type"] == "literal":
-                constants[keys[name]] = schema["expected"]
-        return _Outline({*keys, *keys.values()} if extras_of(member) == "forbid" else None, constants)
+                outline.constants[key] = schema["expected"]
+            elif schema["type"] == "enum":
+                outline.constants[key] = [each.value for each in schema["members"]]
+        return outline
+
+    def _bare(self, node: Node) -> Node:
+        while node["type"] in ("definition-ref", "function-before", "function-wrap", "function-after"):
+            node = self._named[node["schema_ref"]] if "schema_ref" in node else node["schema"]
+        return node
+
+
+def _nests(value: Any) -> bool:
+    held = value.values() if type(value) is dict else value if type(value) is list else ()
+    return any(type(part) in (dict, list) for part in held)
 
 
 def _refs(schema: Node) -> set[str]:
