@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
+from .arguments.unions import ResultSteering
 from .cores import Node, extras_of, rewritten, with_extras
 
 
@@ -23,18 +24,18 @@ class Projection:
 
     @cached_property
     def _validator(self) -> SchemaValidator:
-        return SchemaValidator(
-            self._schema(lambda node: _checked_once(_also_by_name(node))), _use_prebuilt=False
-        )
+        steered = ResultSteering(self._schema()).schema
+        checked = rewritten(steered, lambda node: _checked_once(_also_by_name(node)))
+        return SchemaValidator(checked, _use_prebuilt=False)
 
     @cached_property
     def _serializer(self) -> SchemaSerializer:
         """Validation leaves an instance's extras in it, and its class's own serializer would write them."""
-        return SchemaSerializer(self._schema(_closed), _use_prebuilt=False)
+        return SchemaSerializer(rewritten(self._schema(), _closed), _use_prebuilt=False)
 
-    def _schema(self, change: Callable[[Node], Any]) -> Any:
+    def _schema(self) -> Any:
         self._adapter.rebuild()
-        return rewritten(self._adapter.core_schema, change)
+        return self._adapter.core_schema
 
 
 def _closed(node: Node) -> Node:

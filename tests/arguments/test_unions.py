@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 
 from tests.arguments.refusals import encode, refusal
 from toolbus_executor.arguments import Arguments
+from toolbus_executor.projection import Projection
 
 READ = []
 
@@ -118,3 +119,22 @@ def test_a_long_list_that_fails_is_named_by_its_first_items():
     assert arguments.read(encode({"x": [good] * 100}))[1] == {"x": [{"kind": "a"}] * 100}
     said = refusal(arguments, {"x": [good] * 40 + [bad] * 100})
     assert '"x[40].kind"' in said and '.n"' not in said
+
+
+class Every(BaseModel):
+    op: Literal["all"]
+    of: list["Every | Some | Equals"]
+
+
+class Some(BaseModel):
+    op: Literal["any"]
+    of: list["Every | Some | Equals"]
+
+
+def test_a_result_of_nested_dicts_is_read_once_and_loses_its_undeclared_fields():
+    READ.clear()
+    given = nested([{"op": "all", "private": 1}, {"op": "any"}] * 6, LEAF)["where"]
+    shown = json.loads(Projection(Every | Some | Equals).json(given))
+
+    assert shown == nested([{"op": "all"}, {"op": "any"}] * 6, LEAF)["where"]
+    assert len(READ) == 1

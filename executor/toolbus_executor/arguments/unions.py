@@ -36,6 +36,9 @@ class _Outline:
 class Steering:
     """Sends each object to the one member that it can be. Where several fit, it limits the rereading."""
 
+    # Even a validator that sees the input first: arguments have passed the listed schema, which ignores it.
+    _wrappers: tuple[str, ...] = ("definition-ref", "function-after", "function-before", "function-wrap")
+
     def __init__(self, schema: Any) -> None:
         self._left = 0
         self._named = {node["ref"]: node for node in nodes(schema) if "ref" in node}
@@ -64,15 +67,17 @@ class Steering:
 
         def pick(value: Any) -> str:
             fitting = [label for label, own in known.items() if type(value) is dict and own.admits(value)]
-            if len(fitting) == 1 and not opaque:
-                return fitting[0]
-            if _nests(value):
-                self._left -= len(to_json(value, serialize_unknown=True)) + _VISIT_BYTES
-                if self._left < 0:
-                    raise invalid(_AMBIGUOUS)
+            if opaque or len(fitting) != 1:
+                self._reread(value)
             return fitting[0] if len(fitting) == 1 else LABEL
 
         return core_schema.tagged_union_schema(choices, pick, ref=ref)
+
+    def _reread(self, value: Any) -> None:
+        if _nests(value):
+            self._left -= len(to_json(value, serialize_unknown=True)) + _VISIT_BYTES
+            if self._left < 0:
+                raise invalid(_AMBIGUOUS)
 
     def _recurs(self, ref: str) -> bool:
         reached: set[str] = set()
@@ -83,7 +88,7 @@ class Steering:
         return ref in reached
 
     def _outline(self, member: Node) -> _Outline | None:
-        """None if it is no class. Its own validators do not matter: the listed schema ignores them too."""
+        """None if it is no class."""
         member = self._bare(member)
         fields = self._bare(member.get("schema", member)).get("fields") if extras_of(member) else None
         if fields is None:
@@ -102,13 +107,26 @@ class Steering:
             if schema["type"] == "literal":
                 outline.constants[key] = schema["expected"]
             elif schema["type"] == "enum":
-                outline.constants[key] = [each.value for each in schema["members"]]
+                outline.constants[key] = [*schema["members"], *(each.value for each in schema["members"])]
         return outline
 
     def _bare(self, node: Node) -> Node:
-        while node["type"] in ("definition-ref", "function-before", "function-wrap", "function-after"):
+        while node["type"] in self._wrappers:
             node = self._named[node["schema_ref"]] if "schema_ref" in node else node["schema"]
         return node
+
+
+class ResultSteering(Steering):
+    """A result may have more fields than it declares, and is never refused. So only its tags steer it."""
+
+    _wrappers = ("definition-ref", "function-after")
+
+    def _outline(self, member: Node) -> _Outline | None:
+        outline = super()._outline(member)
+        return outline and _Outline(set(), False, set(), outline.constants)
+
+    def _reread(self, value: Any) -> None:
+        pass
 
 
 def _nests(value: Any) -> bool:
