@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 import re
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Mapping, Sequence
@@ -16,6 +17,7 @@ from toolbus_consumers.findings import Finding
 from toolbus_schemas import topics
 from toolbus_schemas.audit import AuditEvent, event_id
 from toolbus_schemas.bus.kafka import KafkaBus
+from toolbus_schemas.ids import MAX_DEADLINE_SECONDS
 from toolbus_schemas.keys import KeyFile
 from toolbus_schemas.settings import AuditSettings
 from toolbus_schemas.text import visible
@@ -67,9 +69,13 @@ async def matching(
     keys = KeyFile(settings.auditor_keys, "auditor")
     seen: OrderedDict[str, None] = OrderedDict()
     since = None if query.since is None else query.since - _SLACK_SECONDS
+    # That a result was not delivered is told after its deadline, under the time of its answer.
+    last = math.inf if query.until is None else query.until + MAX_DEADLINE_SECONDS + 2 * _SLACK_SECONDS
     async with aclosing(KafkaBus(settings).scan(topics.audit(settings.fleet), since, follow)) as scan:
         async for records in scan:
             for record in records:
+                if record.timestamp > last * 1000:
+                    continue
                 checked = check_record(record.value, position(record), keys.current(), settings.fleet)
                 for finding in checked.findings:
                     on_finding(finding)
