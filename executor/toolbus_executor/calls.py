@@ -161,6 +161,7 @@ class Call:
     owner: str = ""
     head: bytes = b""
     renewed: float = 0
+    starving: bool = False  # it has been first in line for long
     # For the answer
     answered: tuple[str, str] | None = None
     trace_id: str = ""
@@ -209,6 +210,8 @@ class Call:
             fields["host"] = fields["key"] = self._host_key()
         if self.resources:
             fields["locks"] = self.locks
+        if self.starving:
+            fields["starving"] = True
         if self.resumed_in:
             fields["resumes"] = self.subject
         if self.marks is not None:

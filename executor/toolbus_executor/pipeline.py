@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -182,7 +182,12 @@ class Pipeline:
         if call.seat is None and on != call.record_id:
             # Repeats of a running write could fill the executor. This one has joined it, and can ask later.
             return Verdict("seen", seen=await self.ledger.look(call, call.record_id))
-        return await self.waits.until_changed(call.record_id, on, lambda: self._claim(call), self._left(call))
+
+        def ask(starving: bool) -> Awaitable[Verdict]:
+            call.starving = starving
+            return self._claim(call)
+
+        return await self.waits.until_changed(call.record_id, on, ask, self._left(call))
 
     async def _await_turn(self, call: Call) -> None:
         if call.seat is None or not await self.seats.turn(call.seat, self._left(call)):

@@ -73,7 +73,7 @@ class Seat:
             self.queued = True
             for gauge in self.lane.running:
                 gauge.used -= 1
-            self.seats.start_waiting()
+            self.seats.start_waiting(self.lane)
 
     def start(self) -> None:
         self.queued = False
@@ -114,8 +114,10 @@ class Seats:
                 lane.waiting.remove(entry)
         return not seat.queued
 
-    def start_waiting(self) -> None:
+    def start_waiting(self, freed: _Lane) -> None:
         for lane in list(self._queues):
+            if all(gauge.used >= gauge.limit for gauge in freed.running):
+                return
             if lane.waiting and not lane.has_room():
                 continue
             del self._queues[lane]

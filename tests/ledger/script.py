@@ -79,8 +79,16 @@ class Script:
         self._clock.advance(6 * step)
         self._ask("tick")
 
-    def claim(self, write, owner):
+    def keep_promises(self):
+        """Whether there is one. They would lapse in real time."""
+        redis = self._store.redis
+        return any(
+            self._wait(redis.persist(key)) for key in self._wait(redis.keys(f"{self._fleet}:*:next:*"))
+        )
+
+    def claim(self, write, owner, starving=False):
         call = self._call(write, owner)
+        call.starving = starving
         verdict = Verdict.read(self._wait(self._ledger.claim(call)))
         if verdict.kind == "ask":
             asking = copy.copy(call)

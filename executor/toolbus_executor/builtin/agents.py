@@ -109,5 +109,5 @@ async def _ask_after(
                     execution.cancel()
         if out_of_time:
             return outcome_for("pending").as_value()
-        await pipeline.waits.sleep(seen.id if seen else record_id, pause)
-        pause = min(2 * pause, 0.25)
+        await pipeline.waits.sleep(seen.id if seen else record_id, min(pause, ends - time.monotonic()))
+        pause = min(2 * pause, pipeline.waits.longest_sleep())

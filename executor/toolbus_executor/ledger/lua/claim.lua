@@ -92,6 +92,7 @@ local function delay_of_write(record, op, approved)
   -- one that ran in an earlier epoch was also sent before this one began.
   if op.sent > now then return { 'wait', record.id } end
   local busy = blocked(op.locks, record.id)
+  if busy and op.starving then promise(busy, record.id) end
   if busy then return { 'wait', busy } end
   local cause = approved and approved.head.cause or not op.tool.trusting and untrusted(op) and 'untrusted_session'
   if cause or op.tool.approval then
@@ -122,6 +123,7 @@ local function claim_fresh(record, op, run, counted, approved, request)
       if counted then hold_round(op, run) end
       return delay
     end
+    if op.starving then drop_promises(op.locks, record.id) end
     if op.terms and not (approved and approved.head.terms == op.terms) then
       take_place(op, run, counted, approved)
       ask_for_approval(record, op, run, request)

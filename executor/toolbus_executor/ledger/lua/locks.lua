@@ -2,15 +2,31 @@
 
 local function lock_key(name) return PREFIX .. 'lock:' .. name end
 
-local function held_by_another(name, id)
-  local holder = call('GET', lock_key(name))
+local function promise_key(name) return PREFIX .. 'next:' .. name end
+
+local function held_by_another(holder, id)
   return holder and holder ~= id and held(load(holder).head)
 end
 
 -- The first of these locks that the call cannot have now.
 local function blocked(names, id)
   for _, name in ipairs(names or {}) do
-    if now < epoch().locks_from or held_by_another(name, id) then return name end
+    local holder, promised = unpack(call('MGET', lock_key(name), promise_key(name)))
+    if now < epoch().locks_from or held_by_another(holder, id) then return name end
+    if promised and holder ~= id and promised < id then return name end
+  end
+end
+
+-- An executor hands a lock to its own next call before any other can ask. So one that has waited long is
+-- promised it, ahead of calls that were sent later, for as long as it keeps asking.
+local function promise(name, id)
+  local promised = call('GET', promise_key(name))
+  if not promised or id <= promised then call('SET', promise_key(name), id, 'PX', 300) end
+end
+
+local function drop_promises(names, id)
+  for _, name in ipairs(names or {}) do
+    if call('GET', promise_key(name)) == id then call('DEL', promise_key(name)) end
   end
 end
 
@@ -32,7 +48,8 @@ end
 
 local function relock(record)
   for _, name in ipairs(record.head.locks or {}) do
-    if not held_by_another(name, record.id) then call('SET', lock_key(name), record.id, 'PX', RETENTION) end
+    local key = lock_key(name)
+    if not held_by_another(call('GET', key), record.id) then call('SET', key, record.id, 'PX', RETENTION) end
   end
 end
 
