@@ -42,6 +42,25 @@ class OrderArgs(LookupArgs):
     lines: list[Line]
 
 
+class Equals(BaseModel):
+    op: Literal["eq"]
+    value: int
+
+
+class And(BaseModel):
+    op: Literal["and"]
+    of: list["And | Or | Equals"]
+
+
+class Or(BaseModel):
+    op: Literal["or"]
+    of: list["And | Or | Equals"]
+
+
+class FilterArgs(LookupArgs):
+    where: And | Or | Equals
+
+
 _ADDRESS = {"street": "Hauptstraße 5", "city": "Berlin", "country": "DE"}
 _LINES = [
     {"sku": f"sku-{n}", "quantity": n, "tags": ["gift"], "delivery": {"speed": "express", "to": _ADDRESS}}
@@ -56,6 +75,13 @@ def _lookup(tool: str, number: int, **more: Any) -> Call:
 
 def nested(number: int) -> Call:
     return _lookup("quote_order", number, lines=_LINES)
+
+
+def filtered(number: int) -> Call:
+    where: dict[str, Any] = {"op": "eq", "value": 0}
+    for level in range(10):
+        where = {"op": ("and", "or")[level % 2], "of": [where, {"op": "eq", "value": level}]}
+    return _lookup("filter_accounts", number, where=where)
 
 
 def refused(number: int) -> Call:

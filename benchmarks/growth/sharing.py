@@ -35,6 +35,15 @@ def processes(lab: Lab) -> Iterator[Figure]:
     yield gain(lab, "A CPU-heavy tool: two processes to one", one, two, 1.5)
 
 
+def resource(lab: Lab) -> Iterator[Figure]:
+    job = Job(Lookup("post_entry"), in_flight=8, tenants=1).exactly(lab.size(150, 30))
+    driver = lab.client(lab.executor("--processes", "2"))
+    driver.run(Job(in_flight=32, seconds=2))  # by its end, both processes have joined the group
+    slowest = driver.run(job).p99_ms
+    name = "Eight agents on one resource and two processes: p99, to waiting in turn"
+    yield Figure(name, slowest / 800, "x", detail=f"{number(slowest)} ms")
+
+
 def _during(flooder: Driver, flood: Job, victim: Driver, job: Job) -> Sample:
     flooder.prepare(flood)
     victim.prepare(job)
@@ -69,4 +78,4 @@ def fairness(lab: Lab) -> Iterator[Figure]:
         yield Figure(name, flooded / alone, "x", "<=", 3, f"{number(alone)} to {number(flooded)} ms")
 
 
-CHECKS: list[Check] = [partition, processes, fairness]
+CHECKS: list[Check] = [partition, processes, resource, fairness]

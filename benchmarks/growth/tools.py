@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import create_model
 
 from benchmarks import workload
-from benchmarks.growth.shapes import NoteArgs, OrderArgs, SizedArgs, SleepArgs
+from benchmarks.growth.shapes import FilterArgs, NoteArgs, OrderArgs, SizedArgs, SleepArgs
 from benchmarks.tools import tools as tools
 from benchmarks.workload import Account, LookupArgs, record
 from toolbus import Approval, Context
@@ -31,6 +31,7 @@ def add_lookup(name: str, model: type[LookupArgs], **options: Any) -> None:
 
 add_lookup("search_notes", NoteArgs)
 add_lookup("quote_order", OrderArgs)
+add_lookup("filter_accounts", FilterArgs)
 add_lookup("lookup_salary", LookupArgs, roles=["payroll"])
 add_lookup("close_account", LookupArgs, effect="irreversible", approval=Approval(roles=["supervisor"]))
 for _number in range(int(os.environ.get("BENCH_TOOLS", 0))):
@@ -41,6 +42,13 @@ for _number in range(int(os.environ.get("BENCH_TOOLS", 0))):
 async def export_account(ctx: Context[None], args: SizedArgs) -> Account:
     """Read one account with notes of any length."""
     return Account(**record(args.accountId, args.size))
+
+
+@tools.tool(effect="write", roles=["account:write"], resource=lambda _: "ledger")
+async def post_entry(ctx: Context[None], args: LookupArgs) -> Account:
+    """Hold the tenant's one ledger for a tenth of a second."""
+    await asyncio.sleep(0.1)
+    return await workload.lookup_account(args)
 
 
 @tools.tool(**_READ)

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import serialization
 
 from benchmarks.growth import airline
 from benchmarks.growth.lab import Check, Lab, Trial
-from benchmarks.growth.shapes import nested, refused
+from benchmarks.growth.shapes import filtered, nested, refused
 from benchmarks.load import Job
 from benchmarks.rig import Servers
 from benchmarks.stats import Figure, number
@@ -34,6 +34,7 @@ def shapes(lab: Lab) -> Iterator[Figure]:
     traced = lab.client(lab.executor(OTEL_TRACES_SAMPLER_ARG="1"))
     others = {
         "Nested arguments": lab.trial(driver, Job(nested)),
+        "A filter of ten levels": lab.trial(driver, Job(filtered)),
         "Refusals": lab.trial(driver, Job(refused)),
         "Plain def handlers": lab.trial(driver, Job(Lookup("lookup_plain"))),
         "Every trace sampled": lab.trial(traced, Job()),
