@@ -46,7 +46,7 @@ class Waits:
                 while not self.leaving:
                     await _pause(woken, pause)
                     verdict = await ask(time.monotonic() >= starves_at)
-                    if verdict.seen and verdict.seen.id == on:
+                    if verdict.seen and verdict.seen.id == on and verdict.seen.state != "running":
                         for other in self._lines.pop(line, ()):
                             other.set()  # that call has ended, which answers them all
                     if verdict.kind != "wait" or verdict.detail != on:
@@ -61,7 +61,7 @@ class Waits:
 
     def longest_sleep(self) -> float:
         """Between two looks at a call that another executor may change."""
-        return max(0.25, len(self._listeners) / _POLLS_A_SECOND)
+        return min(max(0.25, len(self._listeners) / _POLLS_A_SECOND), 2)
 
     def wake(self, *names: str) -> None:
         for name in names:

@@ -138,3 +138,21 @@ def test_a_result_of_nested_dicts_is_read_once_and_loses_its_undeclared_fields()
 
     assert shown == nested([{"op": "all"}, {"op": "any"}] * 6, LEAF)["where"]
     assert len(READ) == 1
+
+
+class Mode(enum.IntFlag):
+    READ, WRITE = 1, 2
+
+
+class Folder(BaseModel):
+    mode: Mode
+    of: list["Folder | Link"]
+
+
+class Link(BaseModel):
+    to: "Folder | Link | None" = None
+
+
+def test_a_results_enum_is_no_tag():
+    folder = {"mode": 3, "of": []}
+    assert json.loads(Projection(Folder | Link).json(folder)) == folder

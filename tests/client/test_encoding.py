@@ -6,7 +6,7 @@ from datetime import date
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel, Field, Secret, SecretBytes, SecretStr, field_serializer
+from pydantic import BaseModel, Field, Secret, SecretBytes, SecretStr, computed_field, field_serializer
 
 from toolbus.client.encoding import encode_arguments
 
@@ -31,6 +31,20 @@ class Pin(Secret[str]):
         return "[hidden]"
 
 
+class Derived(BaseModel):
+    @computed_field
+    def token(self) -> SecretStr:
+        return SecretStr("x")
+
+
+class Node(BaseModel):
+    parent: "Node | None" = Field(None, exclude=True)
+
+
+LOOP = Node()
+LOOP.parent = LOOP
+
+
 @dataclass
 class Holder:
     password: SecretStr
@@ -41,6 +55,8 @@ class Holder:
     [
         (Lookup(keys=["***"]), {"keys": ["***"]}),
         (Revealed(password="open"), {"password": "open"}),
+        (LOOP, {}),
+        ({(1, 2): 3}, {"1,2": 3}),
         (Decimal(100).normalize(), "100"),
         ([Holder(iter([1])), iter([2]), {date(2027, 1, 4): 3}], [{"password": [1]}, [2], {"2027-01-04": 3}]),
     ],
@@ -57,6 +73,7 @@ def test_a_value_is_sent_whole(value, sent):
         Holder(SecretStr("x")),
         {SecretStr("x"): 1},
         Pin("1234"),
+        Derived(),
         SecretBytes(b"x"),
     ],
 )

@@ -45,7 +45,7 @@ async def test_all_that_wait_for_a_call_ask_together_when_it_ends():
         asking.append(1)
         if len(asking) > 1:
             await answer.wait()
-        return Verdict("seen", seen=Seen("twin", {}, b"", "", ""))
+        return Verdict("seen", seen=Seen("twin", {"state": "done"}, b"", "", ""))
 
     waiting = asyncio.gather(*(waits.until_changed(str(n), "twin", ask, 3600) for n in range(5)))
     await until(lambda: len(asking) == 5)

@@ -44,7 +44,7 @@ def _plain(value: object) -> object:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
-        return {_plain(key): _plain(item) for key, item in value.items()}
+        return {_key(key): _plain(item) for key, item in value.items()}
     if isinstance(value, (*_SEQUENCES, Iterator)):
         return list(map(_plain, value))
     if isinstance(value, Decimal) and abs(value.adjusted()) < _MOST_DIGITS:
@@ -55,21 +55,39 @@ def _plain(value: object) -> object:
         else to_jsonable_python(value)
     )
     # A model may leave a secret out, or reveal it.
-    for mask, kind in dict(_masks(value)).items():
+    for mask, kind in _masks(value).items():
         if mask and _encode(mask) in _encode(plain):
             raise TypeError(f"An argument is a {kind}. To send it, pass its get_secret_value().")
     return plain
 
 
-def _masks(value: object) -> Iterator[tuple[str, str]]:
-    """How each secret in it is shown, and its type."""
-    if isinstance(value, Secret | SecretStr | SecretBytes):
-        yield "*" * 10 if isinstance(value, SecretBytes) else str(value), type(value).__name__
-    elif isinstance(value, BaseModel):
-        value = [item for _, item in value]
-    elif dataclasses.is_dataclass(value):
-        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    elif isinstance(value, Mapping):
-        value = [*value, *value.values()]
-    for part in value if isinstance(value, _SEQUENCES) else ():
-        yield from _masks(part)
+def _key(key: object) -> object:
+    plain = _plain(key)
+    return ",".join(map(str, plain)) if isinstance(plain, list) else plain
+
+
+def _masks(root: object) -> dict[str, str]:
+    """How each secret in it is shown, with its type."""
+    masks, values, seen = {}, [root], set()
+    for value in values:
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, Secret | SecretStr | SecretBytes):
+            masks["*" * 10 if isinstance(value, SecretBytes) else str(value)] = type(value).__name__
+        elif isinstance(value, BaseModel):
+            values += [item for _, item in value]
+            values += [getattr(value, name, None) for name in _computed(value)]
+        elif dataclasses.is_dataclass(value):
+            values += [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+        elif isinstance(value, Mapping):
+            values += [*value, *value.values()]
+        elif isinstance(value, _SEQUENCES):
+            values += value
+    return masks
+
+
+def _computed(model: BaseModel) -> list[str]:
+    """Only those declared as secrets: another could build new models without end."""
+    fields = type(model).model_computed_fields
+    return [name for name, field in fields.items() if "Secret" in str(field.return_type)]

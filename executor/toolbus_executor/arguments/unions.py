@@ -38,6 +38,7 @@ class Steering:
 
     # Even a validator that sees the input first: arguments have passed the listed schema, which ignores it.
     _wrappers: tuple[str, ...] = ("definition-ref", "function-after", "function-before", "function-wrap")
+    _tags: tuple[str, ...] = ("literal", "enum")
 
     def __init__(self, schema: Any) -> None:
         self._left = 0
@@ -104,10 +105,8 @@ class Steering:
             if schema["type"] != "default" and field.get("required", True) and key == name:
                 outline.required.add(key)
             schema = self._bare(schema["schema"] if schema["type"] == "default" else schema)
-            if schema["type"] == "literal":
-                outline.constants[key] = schema["expected"]
-            elif schema["type"] == "enum":
-                outline.constants[key] = [*schema["members"], *(each.value for each in schema["members"])]
+            if schema["type"] in self._tags:
+                outline.constants[key] = schema.get("expected") or [each.value for each in schema["members"]]
         return outline
 
     def _bare(self, node: Node) -> Node:
@@ -120,6 +119,7 @@ class ResultSteering(Steering):
     """A result may have more fields than it declares, and is never refused. So only its tags steer it."""
 
     _wrappers = ("definition-ref", "function-after")
+    _tags = ("literal",)  # an enum may take more than its members
 
     def _outline(self, member: Node) -> _Outline | None:
         outline = super()._outline(member)

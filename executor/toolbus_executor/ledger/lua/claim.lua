@@ -92,7 +92,7 @@ local function delay_of_write(record, op, approved)
   -- one that ran in an earlier epoch was also sent before this one began.
   if op.sent > now then return { 'wait', record.id } end
   local busy = blocked(op.locks, record.id)
-  if busy and op.starving then promise(busy, record.id) end
+  if busy and op.starving then promise(op.locks, record.id) end
   if busy then return { 'wait', busy } end
   local cause = approved and approved.head.cause or not op.tool.trusting and untrusted(op) and 'untrusted_session'
   if cause or op.tool.approval then
@@ -103,6 +103,7 @@ end
 
 local function turn_down(record, op, run, counted, why, refusal)
   if counted then spend_budget(op, run) end
+  if op.starving then drop_promises(op.locks, record.id) end
   remember_refusal(op, run, lifetime(record.head))
   return refused(record, why, refusal)
 end

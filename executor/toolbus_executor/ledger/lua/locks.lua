@@ -18,10 +18,12 @@ local function blocked(names, id)
 end
 
 -- An executor hands a lock to its own next call before any other can ask. So one that has waited long is
--- promised it, ahead of calls that were sent later, for as long as it keeps asking.
-local function promise(name, id)
-  local promised = call('GET', promise_key(name))
-  if not promised or id <= promised then call('SET', promise_key(name), id, 'PX', 300) end
+-- promised its locks, ahead of calls that were sent later, for as long as it keeps asking.
+local function promise(names, id)
+  for _, name in ipairs(names) do
+    local promised = call('GET', promise_key(name))
+    if not promised or id <= promised then call('SET', promise_key(name), id, 'PX', 300) end
+  end
 end
 
 local function drop_promises(names, id)
