@@ -61,11 +61,11 @@ def has_null(value: Any) -> bool:
 
 def as_read(tool: ToolInfo, arguments: dict[str, Any]) -> dict[str, Any]:
     """Without the nulls that the executor takes for absent. Any other may clear a field."""
+    raw = encode_arguments(arguments)
     for for_model in (True, False):  # the catalog does not say which it is
         with suppress(InvalidArguments, ValueError):
-            return dict(
-                Arguments.from_schema(tool.schema, for_model=for_model).read(encode_arguments(arguments))[1]
-            )
+            arguments = Arguments.from_schema(tool.schema, for_model=for_model).read(raw)[1]
+            break
     return arguments
 
 

@@ -28,7 +28,7 @@ def _heading(tool: ToolInfo) -> dict[str, Any]:
 @per_tool
 def _openai_function(tool: ToolInfo) -> dict[str, Any]:
     found = strict(tool.schema, OPENAI if tool.effect == "read" else OPENAI_WRITE)
-    return {**_heading(tool), "parameters": found[0] if found else loose(tool.schema), "strict": bool(found)}
+    return {**_heading(tool), "parameters": found[0] if found else _loose(tool), "strict": bool(found)}
 
 
 def _openai(tools: Sequence[ToolInfo]) -> Definitions:

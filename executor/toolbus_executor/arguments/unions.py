@@ -5,6 +5,7 @@ filter such as `And | Or | Equals` would double the time, and the errors that ar
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import core_schema, to_json
@@ -42,12 +43,19 @@ class Steering:
 
     def __init__(self, schema: Any) -> None:
         self._left = 0
-        self._named = {node["ref"]: node for node in nodes(schema) if "ref" in node}
-        self._leads_to = {ref: _refs(node) for ref, node in self._named.items()}
+        self._given = schema
         self.schema = rewritten(schema, self._steered)
 
     def begin(self, size: int) -> None:
         self._left = _REREADINGS * size + _SPARE_BYTES
+
+    @cached_property
+    def _named(self) -> dict[str, Node]:
+        return {node["ref"]: node for node in nodes(self._given) if "ref" in node}
+
+    @cached_property
+    def _leads_to(self) -> dict[str, set[str]]:
+        return {ref: _refs(node) for ref, node in self._named.items()}
 
     def _steered(self, node: Node) -> Any:
         if node["type"] != "union":
