@@ -399,7 +399,11 @@ def test_arguments_are_sent_as_they_are_or_not_at_all():
     }
     sent = '{"refund":{"amountDue":NaN},"a":"100","on":"2027-01-02","é":"\\ud800"}'
     assert encode_arguments(given) == sent.encode()
-    for secret in (SecretStr("DE02"), RootModel[dict[str, SecretStr]]({"a": "DE02"})):
+    for secret in (
+        SecretStr("DE02"),
+        RootModel[SecretStr]("DE02"),
+        RootModel[dict[str, SecretStr]]({"a": "DE02"}),
+    ):
         with pytest.raises(TypeError, match="get_secret_value"):
             encode_arguments({"iban": secret})
     cents = RootModel[Annotated[Decimal, PlainSerializer(lambda d: int(d * 100), when_used="json")]]

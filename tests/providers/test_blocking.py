@@ -204,16 +204,13 @@ async def test_an_interrupted_round_sends_no_more_of_its_calls(fleet, served):
     assert served.ran == ["hang", 3, 4]
 
 
-async def test_the_exit_sends_pending_calls_even_if_their_envelope_must_be_renewed(fleet, served):
-    with python(fleet, LEAVES) as process:
-        assert await asyncio.to_thread(process.stdout.readline) == "leaving\n"
-        served.release.set()
-        await asyncio.to_thread(process.communicate)
-    await until(lambda: served.ran == ["hang", 2])
-
-
-async def test_a_forked_workers_exit_sends_pending_calls(fleet, served):
-    with python(fleet, ENDS + 'multiprocessing.get_context("fork").Process(target=work).start()') as process:
+@pytest.mark.parametrize(
+    "program",
+    [LEAVES, ENDS + 'multiprocessing.get_context("fork").Process(target=work).start()'],
+    ids=["even if their envelope must be renewed", "in a forked worker"],
+)
+async def test_the_exit_sends_pending_calls(fleet, served, program):
+    with python(fleet, program) as process:
         assert await asyncio.to_thread(process.stdout.readline) == "leaving\n"
         served.release.set()
         await asyncio.to_thread(process.communicate)
