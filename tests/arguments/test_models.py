@@ -60,6 +60,7 @@ Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
         (date, "2027-01-02", date(2027, 1, 2)),
         (Decimal, 19.99, Decimal("19.99")),
         (Decimal, "12345678901234567.89", Decimal("12345678901234567.89")),
+        (Decimal, "1E-8", Decimal("0.00000001")),
         (Colour, "red", Colour.RED),
         (float, 3.0, 3.0),
         (Literal[3], 3.0, 3),
@@ -84,6 +85,7 @@ def test_the_handler_gets_real_types(annotation, sent, value):
         (UUID, "SECRET", '"a": Input should be a valid UUID.'),
         (HttpUrl, "secret://x", "URL scheme should be"),
         (Decimal, "1e999999999", '"a" must be a number or a string'),
+        (Decimal, "1e100", '"a" must be a number or a string'),
         (Decimal, "NaN", '"a" must be a number or a string'),
         (Colour, "SECRET", '"a" must be one of ["red"]'),
         (dict[int, int], {"1": 5, "01": 6}, "[1-9]"),
@@ -169,6 +171,8 @@ def test_a_model_that_no_schema_describes_is_refused():
         one(Callable[[], int])
     with pytest.raises(ValueError, match="AliasPath"):
         one(int, Field(0, validation_alias=AliasPath("x", 0)))
+    with pytest.raises(ValueError, match=r"Literal\[Colour.RED\]: use a StrEnum"):
+        one(Literal[Colour.RED])
 
 
 def test_a_null_in_a_large_union_is_tried_only_on_its_own_branch():

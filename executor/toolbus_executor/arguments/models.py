@@ -16,6 +16,8 @@ from .unions import LABEL, Steering
 # The parts of pydantic's messages that come from the input.
 _FROM_INPUT = {"error": "\0", "tag": "\0", "encoding_error": "\0", "attribute": "\0", "tz_actual": 0}
 _FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
+# Python writes 0.00000001 as 1E-8. A longer exponent is a short way to ask for a gigabyte of digits.
+_DECIMAL = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?$"
 _CLOCKS = {"now", "utcnow", "today", "time", "time_ns"}
 _OWN_CHECK = "fails the tool's own check; see its description"
 
@@ -35,9 +37,14 @@ class _Generator(GenerateJsonSchema):
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
         self.has_decimal = True
-        # No exponent: "1e999999999" is a short way to ask a handler for a gigabyte of digits.
-        text = {"type": "string", "pattern": r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)$", "maxLength": 100}
+        text = {"type": "string", "pattern": _DECIMAL, "maxLength": 100}
         return {"anyOf": [super().decimal_schema(schema)["anyOf"][0], text]}
+
+    def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
+        for value in schema["expected"]:
+            if not isinstance(value, str | int | float | None):
+                raise ValueError(f"No JSON value equals Literal[{value}]: use a StrEnum, an IntEnum or text.")
+        return super().literal_schema(schema)
 
     def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
         described = super().dict_schema(schema)
