@@ -13,7 +13,6 @@ from toolbus_schemas.events import Outcome
 from toolbus_schemas.redaction import Redactor
 from toolbus_schemas.text import visible
 
-from .arguments.unions import LABEL
 from .hosts import HostNotAllowed
 from .options import ToolError
 from .outcomes import Denied, outcome_for
@@ -126,10 +125,6 @@ def _fits(data: bytes, most: int) -> bool:
 
 def _without_values(error: Exception) -> str:
     if isinstance(error, ValidationError):
-        return ", ".join(f"{_place(e['loc'])} ({e['type']})" for e in error.errors()[:5])
+        return ", ".join(f"{'.'.join(map(str, e['loc']))} ({e['type']})" for e in error.errors()[:5])
     fields = re.findall(r"\[field_name='(\w+)'", str(error))[:1]
     return " in the field ".join([type(error).__name__, *fields])
-
-
-def _place(location: tuple[int | str, ...]) -> str:
-    return ".".join(step for step in map(str, location) if not step.startswith(LABEL))

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
-from .arguments.unions import ResultSteering
+from .arguments.unions import TagsFirst
 from .cores import Node, extras_of, rewritten, with_extras
 
 
@@ -24,8 +24,8 @@ class Projection:
 
     @cached_property
     def _validator(self) -> SchemaValidator:
-        steered = ResultSteering(self._schema()).schema
-        checked = rewritten(steered, lambda node: _checked_once(_also_by_name(node)))
+        bounded = TagsFirst(self._schema()).schema
+        checked = rewritten(bounded, lambda node: _checked_once(_also_by_name(node)))
         return SchemaValidator(checked, _use_prebuilt=False)
 
     @cached_property

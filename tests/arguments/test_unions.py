@@ -5,6 +5,7 @@ import json
 import random
 from dataclasses import dataclass
 from datetime import date
+from types import SimpleNamespace
 from typing import Annotated, Literal
 
 import pytest
@@ -153,6 +154,35 @@ class Link(BaseModel):
     to: "Folder | Link | None" = None
 
 
-def test_a_results_enum_is_no_tag():
+def test_a_results_enum_may_take_more_than_its_members():
     folder = {"mode": 3, "of": []}
     assert json.loads(Projection(Folder | Link).json(folder)) == folder
+
+
+class Word(enum.Enum):
+    ALL = "all"
+
+
+class Plain(BaseModel):
+    field: Annotated[str, AfterValidator(lambda text: READ.append(text) or text)]
+
+
+class Group(BaseModel):
+    op: Word
+    of: list["Group | Negated | Plain"]
+
+
+class Negated(BaseModel):
+    op: Literal["not"]
+    of: list["Group | Negated | Plain"]
+
+
+@pytest.mark.parametrize("kind", [dict, SimpleNamespace])
+def test_a_result_is_read_once_with_enum_tags_an_untagged_leaf_or_objects(kind):
+    READ.clear()
+    given, shown = kind(field="x"), {"field": "x"}
+    for op in ["all", "not"] * 6:
+        given, shown = kind(op=op, of=[given]), {"op": op, "of": [shown]}
+
+    assert json.loads(Projection(Group | Negated | Plain).json(given)) == shown
+    assert READ == ["x"]

@@ -4,11 +4,12 @@ pydantic reads a whole subtree under each member of a union, even one whose tag 
 filter such as `And | Or | Equals` would double the time, and the errors that are kept.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
-from pydantic_core import core_schema, to_json
+from pydantic_core import PydanticCustomError, SchemaValidator, core_schema, to_json
 
 from ..cores import Node, extras_of, nodes, rewritten
 from .refusal import invalid
@@ -16,6 +17,7 @@ from .refusal import invalid
 LABEL = "\0"  # starts a member's name in an error's location, where it must not pass for a key
 _ARRAYS = ("list", "tuple", "set", "frozenset")
 _REREADINGS, _SPARE_BYTES, _VISIT_BYTES = 8, 300_000, 100
+_ABSENT = object()
 _AMBIGUOUS = "their nested objects fit too many types; give each the field that says which it is"
 
 
@@ -34,20 +36,17 @@ class _Outline:
         return all(value[key] in allowed for key, allowed in self.constants.items() if key in value)
 
 
-class Steering:
-    """Sends each object to the one member that it can be. Where several fit, it limits the rereading."""
+class _Unions:
+    """Finds the unions in which several members lead back into the schema, and has `_bounded` change them."""
 
-    # Even a validator that sees the input first: arguments have passed the listed schema, which ignores it.
-    _wrappers: tuple[str, ...] = ("definition-ref", "function-after", "function-before", "function-wrap")
-    _tags: tuple[str, ...] = ("literal", "enum")
+    _wrappers: tuple[str, ...] = ("definition-ref", "function-after")
 
     def __init__(self, schema: Any) -> None:
-        self._left = 0
         self._given = schema
-        self.schema = rewritten(schema, self._steered)
+        self.schema = rewritten(schema, self._changed)
 
-    def begin(self, size: int) -> None:
-        self._left = _REREADINGS * size + _SPARE_BYTES
+    def _bounded(self, union: Node, members: list[Node], objects: list[Node]) -> Any:
+        raise NotImplementedError
 
     @cached_property
     def _named(self) -> dict[str, Node]:
@@ -57,7 +56,7 @@ class Steering:
     def _leads_to(self) -> dict[str, set[str]]:
         return {ref: _refs(node) for ref, node in self._named.items()}
 
-    def _steered(self, node: Node) -> Any:
+    def _changed(self, node: Node) -> Any:
         if node["type"] != "union":
             return node
         members = [choice[0] if type(choice) is tuple else choice for choice in node["choices"]]
@@ -65,14 +64,58 @@ class Steering:
         objects = [member for member in deep if member["type"] not in _ARRAYS]
         if len(objects) < 2 and len(deep) - len(objects) < 2:
             return node
+        return self._bounded(node, members, objects)
+
+    def _recurs(self, ref: str) -> bool:
+        reached: set[str] = set()
+        due = self._leads_to[ref]
+        while due:
+            reached |= due
+            due = {further for each in due for further in self._leads_to[each]} - reached
+        return ref in reached
+
+    def _fields(self, member: Node) -> dict[str, Node] | None:
+        """By name. None if it is no class."""
+        member = self._bare(member)
+        fields = self._bare(member.get("schema", member)).get("fields") if extras_of(member) else None
+        return {field["name"]: field for field in fields} if isinstance(fields, list) else fields
+
+    def _tags(self, fields: dict[str, Node]) -> dict[str, Node]:
+        """The schemas of the fields that take fixed values, by their keys."""
+        tags = {}
+        for name, field in fields.items():
+            key, schema = field.get("validation_alias", name), field["schema"]
+            if schema["type"] == "default" and schema.get("on_error", "raise") == "raise":
+                schema = schema["schema"]
+            if type(key) is str and (schema := self._bare(schema))["type"] in ("literal", "enum"):
+                tags[key] = schema
+        return tags
+
+    def _bare(self, node: Node) -> Node:
+        while node["type"] in self._wrappers:
+            node = self._named[node["schema_ref"]] if "schema_ref" in node else node["schema"]
+        return node
+
+
+class Steering(_Unions):
+    """Sends each object to the one member that it can be. Where several fit, it limits the rereading."""
+
+    # Even a validator that sees the input first: arguments have passed the listed schema, which ignores it.
+    _wrappers = (*_Unions._wrappers, "function-before", "function-wrap")
+    _left = 0
+
+    def begin(self, size: int) -> None:
+        self._left = _REREADINGS * size + _SPARE_BYTES
+
+    def _bounded(self, union: Node, members: list[Node], objects: list[Node]) -> Any:
         outlines = {f"{LABEL}{at}": self._outline(member) for at, member in enumerate(members)}
         known = {label: outline for label, outline in outlines.items() if outline}
         opaque = not all(map(self._outline, objects))  # such a member rereads even what fits another
-        ref = node.pop("ref", None)
-        choices: dict[str, Any] = {LABEL: node}
+        ref = union.pop("ref", None)
+        choices: dict[str, Any] = {LABEL: union}
         for label in known:
             kept = [m for own, m in zip(outlines, members, strict=True) if own == label or own not in known]
-            choices[label] = node | {"choices": kept}
+            choices[label] = union | {"choices": kept}
 
         def pick(value: Any) -> str:
             fitting = [label for label, own in known.items() if type(value) is dict and own.admits(value)]
@@ -88,53 +131,46 @@ class Steering:
             if self._left < 0:
                 raise invalid(_AMBIGUOUS)
 
-    def _recurs(self, ref: str) -> bool:
-        reached: set[str] = set()
-        due = self._leads_to[ref]
-        while due:
-            reached |= due
-            due = {further for each in due for further in self._leads_to[each]} - reached
-        return ref in reached
-
     def _outline(self, member: Node) -> _Outline | None:
-        """None if it is no class."""
-        member = self._bare(member)
-        fields = self._bare(member.get("schema", member)).get("fields") if extras_of(member) else None
-        if fields is None:
+        if (fields := self._fields(member)) is None:
             return None
-        by_name = fields if isinstance(fields, dict) else {field["name"]: field for field in fields}
-        outline = _Outline(set(by_name), extras_of(member) == "forbid", set(), {})
-        for name, field in by_name.items():
-            key, schema = field.get("validation_alias", name), field["schema"]
+        tags = self._tags(fields).items()
+        constants = {key: tag.get("expected") or [each.value for each in tag["members"]] for key, tag in tags}
+        outline = _Outline(set(fields), extras_of(self._bare(member)) == "forbid", set(), constants)
+        for name, field in fields.items():
+            key = field.get("validation_alias", name)
             if type(key) is not str:
                 outline.known.update(path[0] if type(path) is list else path for path in key)
                 continue
             outline.known.add(key)
-            if schema["type"] != "default" and field.get("required", True) and key == name:
+            if field["schema"]["type"] != "default" and field.get("required", True) and key == name:
                 outline.required.add(key)
-            schema = self._bare(schema["schema"] if schema["type"] == "default" else schema)
-            if schema["type"] in self._tags:
-                outline.constants[key] = schema.get("expected") or [each.value for each in schema["members"]]
         return outline
 
-    def _bare(self, node: Node) -> Node:
-        while node["type"] in self._wrappers:
-            node = self._named[node["schema_ref"]] if "schema_ref" in node else node["schema"]
-        return node
 
+class TagsFirst(_Unions):
+    """A result may be any object, with more fields than it declares. So only a tag rules a member out."""
 
-class ResultSteering(Steering):
-    """A result may have more fields than it declares, and is never refused. So only its tags steer it."""
+    def _bounded(self, union: Node, members: list[Node], objects: list[Node]) -> Any:
+        return union | {"choices": [self._guarded(m) if m in objects else m for m in members]}
 
-    _wrappers = ("definition-ref", "function-after")
-    _tags = ("literal",)  # an enum may take more than its members
+    def _guarded(self, member: Node) -> Any:
+        tags = self._tags(self._fields(member) or {})
+        checks = [(key, SchemaValidator(tag).isinstance_python) for key, tag in tags.items()]
+        if not checks:
+            return member
+        cls = self._bare(member).get("cls")
 
-    def _outline(self, member: Node) -> _Outline | None:
-        outline = super()._outline(member)
-        return outline and _Outline(set(), False, set(), outline.constants)
+        def check(value: Any) -> Any:
+            if cls not in type(value).__mro__:
+                read = value.get if isinstance(value, Mapping) else partial(getattr, value)
+                for key, fits in checks:
+                    if (tag := read(key, _ABSENT)) is not _ABSENT and not fits(tag):
+                        raise PydanticCustomError("wrong_tag", "It is another member of the union.")
+            return value
 
-    def _reread(self, value: Any) -> None:
-        pass
+        label = getattr(cls, "__name__", "dict")
+        return core_schema.no_info_before_validator_function(check, member), label
 
 
 def _nests(value: Any) -> bool:
