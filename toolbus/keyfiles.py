@@ -1,8 +1,10 @@
 """A folder with the three roles' key files."""
 
+import fcntl
 import json
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from toolbus_schemas import keygen
@@ -30,13 +32,28 @@ def read(folder: Path) -> keygen.Documents:
     return {role: json.loads(path_of(folder, role).read_bytes()) for role in ROLES}
 
 
+def change(folder: Path, step: Callable[[keygen.Documents], None]) -> None:
+    """Under a lock, or one of two changes at once would be lost."""
+    read(folder)  # which names a missing folder
+    held = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        documents = read(folder)
+        step(documents)
+        write(folder, documents)
+    finally:
+        os.close(held)
+
+
 def write(folder: Path, documents: keygen.Documents) -> None:
     """A file is replaced whole, since running processes read it at any moment. A new one is private."""
+    drafts: dict[Path, Path] = {}
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for role, document in documents.items():
             path = path_of(folder, role).resolve()
             with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+                drafts[path] = Path(draft.name)
                 if path.exists():  # whoever could read it must still be able to
                     old = path.stat()
                     os.fchown(draft.fileno(), old.st_uid, old.st_gid)
@@ -44,6 +61,11 @@ def write(folder: Path, documents: keygen.Documents) -> None:
                 draft.write(json.dumps(document, indent=2) + "\n")
                 draft.flush()
                 os.fsync(draft.fileno())
-            Path(draft.name).replace(path)
+        # Only now, so that a full disk leaves the three in step.
+        for path, written in drafts.items():
+            written.replace(path)
     except OSError as error:
         raise KeysError(f"Cannot write keys to {folder}: {error.strerror}.") from None
+    finally:
+        for written in drafts.values():
+            written.unlink(missing_ok=True)

@@ -28,6 +28,9 @@ def promote(documents: Documents, purpose: Purpose) -> None:
     staged = _with_status(documents, purpose, "staged")
     if not staged:
         raise KeysError(f"No {purpose} key is staged. Run `toolbus keys rotate {purpose}` first.")
+    for role, document in documents.items():
+        if purpose in ROLES[role] and not _with_status({role: document}, purpose, "staged"):
+            raise KeysError(f"{role}.json lacks the staged {purpose} key. Use the files of one rotation.")
     for key in _with_status(documents, purpose, "active"):
         key["status"] = "old"
     for key in staged:
@@ -36,11 +39,12 @@ def promote(documents: Documents, purpose: Purpose) -> None:
 
 def retire(documents: Documents, purpose: Purpose) -> None:
     """Stop accepting old keys. The auditor keeps its own, or old events could not be verified."""
-    old = _with_status(documents, purpose, "old")
+    in_use = {role: documents[role] for role in ("issuer", "executor")}
+    old = _with_status(in_use, purpose, "old")
     if not old:
         raise KeysError(f"There is no old {purpose} key to retire.")
-    for role in ("issuer", "executor"):
-        documents[role]["keys"] = [key for key in documents[role]["keys"] if key not in old]
+    for document in in_use.values():
+        document["keys"] = [key for key in document["keys"] if key not in old]
 
 
 def _with_status(documents: Documents, purpose: Purpose, status: str) -> list[dict[str, Any]]:

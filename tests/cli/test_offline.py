@@ -156,3 +156,36 @@ async def test_a_rotation_says_which_folder_it_needs(shell):
         "promote signing --dir 'my keys'`"
         in (await shell("keys", "rotate", "signing", "--dir", "my keys")).out
     )
+
+
+async def test_a_rotation_that_cannot_be_written_changes_no_file(shell, tmp_path, monkeypatch):
+    await shell("keys", "new")
+    before = {file: file.read_bytes() for file in (tmp_path / "keys").iterdir()}
+    written = []
+
+    def full_at_the_second(_):
+        if written:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        written.append(1)
+
+    monkeypatch.setattr(os, "fsync", full_at_the_second)
+    assert "No space left" in (await shell("keys", "rotate", "signing")).err
+    assert {file: file.read_bytes() for file in (tmp_path / "keys").iterdir()} == before
+
+
+async def test_a_key_that_a_role_lacks_is_not_promoted(shell, tmp_path):
+    await shell("keys", "new")
+    executor = tmp_path / "keys/executor.json"
+    stale = executor.read_bytes()
+    await shell("keys", "rotate", "signing")
+    executor.write_bytes(stale)
+
+    assert "executor.json lacks the staged signing key" in (await shell("keys", "promote", "signing")).err
+
+
+async def test_an_audit_key_is_retired_once_and_auditors_keep_it(shell):
+    for step in (["new"], ["rotate", "audit"], ["promote", "audit"]):
+        await shell("keys", *step)
+
+    assert "Auditors still accept it" in (await shell("keys", "retire", "audit")).out
+    assert "no old audit key" in (await shell("keys", "retire", "audit")).err

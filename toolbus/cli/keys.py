@@ -73,6 +73,8 @@ def retire(purpose: Which, folder: Folder = _KEYS) -> None:
     """Step 3: stop accepting the old key."""
     _change(folder, keygen.retire, purpose)
     print("Retired.")
+    if purpose is Rotatable.audit:
+        print("Auditors still accept it, for old events. If it has leaked, delete it from auditor.json too.")
 
 
 def _command(step: str, purpose: Rotatable, folder: Path) -> str:
@@ -81,6 +83,4 @@ def _command(step: str, purpose: Rotatable, folder: Path) -> str:
 
 
 def _change(folder: Path, step: Callable[[keygen.Documents, Any], None], purpose: Rotatable) -> None:
-    documents = keyfiles.read(folder)
-    step(documents, purpose.value)
-    keyfiles.write(folder, documents)
+    keyfiles.change(folder, lambda documents: step(documents, purpose.value))
