@@ -26,3 +26,10 @@ def redis_server(tmp_path_factory):
 def fleet_name():
     """A name of its own keeps a test's topics and keys apart from the others' on the shared servers."""
     return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(autouse=True)
+def script_never_fails(caplog):
+    """An error in the ledger's script passes for an outage, whose answer a test may well expect."""
+    yield
+    assert not [line for line in caplog.get_records("call") if "user_script" in line.getMessage()]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import json
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from .tracing import Trace
 
 DEFAULT_ROUNDS, DEFAULT_CALLS = 25, 200
+# Each turn of another executor leaves a lock free for up to a pause, so short waits get none.
+_STARVING_SECONDS = 0.5
 # A request is stored as an array of these. The names would be a third of its bytes.
 REQUEST_FIELDS = (
     *("issuer", "tenant", "user", "service", "session"),
@@ -161,7 +164,7 @@ class Call:
     owner: str = ""
     head: bytes = b""
     renewed: float = 0
-    starving: bool = False  # it has been first in line for long
+    starves_at: float = math.inf  # counted from when it was first in a line, or its policy first asked
     # For the answer
     answered: tuple[str, str] | None = None
     trace_id: str = ""
@@ -203,6 +206,9 @@ class Call:
         head = orjson.loads(self.head)
         return head.get("approval", ""), head.get("approver", "")
 
+    def contend(self) -> None:
+        self.starves_at = min(self.starves_at, time.monotonic() + _STARVING_SECONDS)
+
     def write_fields(self) -> dict[str, Any]:
         """What a write adds to its claim."""
         fields: dict[str, Any] = {"sent": self.sent_at, "key": self.key}
@@ -210,7 +216,7 @@ class Call:
             fields["host"] = fields["key"] = self._host_key()
         if self.resources:
             fields["locks"] = self.locks
-        if self.starving:
+        if time.monotonic() >= self.starves_at:
             fields["starving"] = True
         if self.resumed_in:
             fields["resumes"] = self.subject

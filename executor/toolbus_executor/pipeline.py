@@ -171,6 +171,7 @@ class Pipeline:
             if verdict.kind != "ask":
                 break
             call.terms, call.marks = None, verdict.marks
+            call.contend()
             call.refusal = await self.policy.set_terms(call, verdict.detail)
         if verdict.kind == "wait":
             call.terms = call.marks = None  # what they rest on may change meanwhile
@@ -183,11 +184,13 @@ class Pipeline:
             # Repeats of a running write could fill the executor. This one has joined it, and can ask later.
             return Verdict("seen", seen=await self.ledger.look(call, call.record_id))
 
-        def ask(starving: bool) -> Awaitable[Verdict]:
-            call.starving = starving
+        def ask() -> Awaitable[Verdict]:
+            call.contend()
             return self._claim(call)
 
-        return await self.waits.until_changed(call.record_id, on, ask, self._left(call))
+        # A resume is cancelled by the id of its request.
+        own = (call.record_id, call.caller.record_id(call.subject or call.id))
+        return await self.waits.until_changed(own, on, ask, call.arrived, self._left(call))
 
     async def _await_turn(self, call: Call) -> None:
         if call.seat is None or not await self.seats.turn(call.seat, self._left(call)):

@@ -10,7 +10,7 @@ from string import Formatter
 from typing import Any
 from uuid import UUID
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from .arguments import Arguments, InvalidArguments
 from .options import check_parameters, is_async, names
@@ -84,6 +84,8 @@ class _Template:
 
 
 def _inside(value: Any, step: str) -> Any:
+    if isinstance(value, RootModel) and step != "root":
+        return _inside(value.root, step)
     if isinstance(value, BaseModel):
         return getattr(value, _fields_by_alias(type(value)).get(step, step))
     if isinstance(value, dict):
@@ -97,6 +99,8 @@ def _spelled(value: object) -> str:
     """One spelling for each value, whichever type a tool gives it."""
     if isinstance(value, Enum):
         return _spelled(value.value)
+    if isinstance(value, RootModel):
+        return _spelled(value.root)
     if isinstance(value, Decimal):
         digits = f"{value:f}"
         return digits.rstrip("0").rstrip(".") if "." in digits else digits

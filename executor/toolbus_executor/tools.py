@@ -98,7 +98,6 @@ class Tool:
     def rules(self) -> str:
         """What the ledger's script needs to know of the tool, as JSON. Lua takes a missing key as false."""
         rules = {
-            "name": self.name,
             "write": self.write,
             "builtin": self.builtin,
             "cache": int(self.cache * 1000),
@@ -109,7 +108,7 @@ class Tool:
             "trusting": self.allow_untrusted,
             "rates": [r.rule(self.name) for r in self.rate] + [r.rule("*") for r in self.fleet_rate],
         }
-        return orjson.dumps({key: value for key, value in rules.items() if value}).decode()
+        return orjson.dumps({"name": self.name} | {key: on for key, on in rules.items() if on}).decode()
 
     @cached_property
     def listing(self) -> bytes:

@@ -2,16 +2,18 @@
 
 import asyncio
 import time
-from collections import OrderedDict
+from bisect import bisect_left, insort
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from operator import itemgetter
 
 from .ledger import Verdict
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
-# Each turn of another executor leaves a lock free for up to a pause, so short waits get none.
-_STARVING_SECONDS = 0.5
 _POLLS_A_SECOND = 1000  # of all that sleep
+
+_Line = list[tuple[float, asyncio.Event]]
+_age = itemgetter(0)
 
 
 class Leaving(Exception):
@@ -21,37 +23,42 @@ class Leaving(Exception):
 class Waits:
     def __init__(self) -> None:
         self.leaving = False
-        self._lines: dict[tuple[str, bool], OrderedDict[asyncio.Event, None]] = {}
+        self._lines: dict[tuple[str, bool], _Line] = {}
         self._listeners: dict[str, set[asyncio.Event]] = {}  # by the id of a record or a lock
 
     def anyone(self) -> bool:
         return bool(self._listeners)
 
     async def until_changed(
-        self, own: str, on: str, ask: Callable[[bool], Awaitable[Verdict]], seconds: float
+        self,
+        own: tuple[str, ...],
+        on: str,
+        ask: Callable[[], Awaitable[Verdict]],
+        arrived: float,
+        seconds: float,
     ) -> Verdict:
-        """Ask until the verdict is no longer to wait for `on`. `own` is the record of the call that waits.
+        """Ask until the verdict is no longer to wait for `on`. `own` starts with the record of the waiter.
 
-        It asks out of turn after `seconds`, or when its own record changes. Only a call that waits for that
+        It asks out of turn after `seconds`, or when one of `own` changes. Only a call that waits for its
         record can take over a lapsed lease, which is what the others wait for, so it has a line of its own.
-        `ask` is told whether the call has been in front for long.
         """
-        woken, pause = asyncio.Event(), _FIRST_PAUSE
-        with self._in_line(line := (on, on == own), woken) as in_front:
-            if not in_front:
-                with self._listening(woken, own):
-                    await _pause(woken, seconds)
-            starves_at = time.monotonic() + _STARVING_SECONDS
-            with self._listening(woken, own, on):
-                while not self.leaving:
+        woken, pause, ends = asyncio.Event(), _FIRST_PAUSE, time.monotonic() + seconds
+        key = (on, on == own[0])
+        with self._in_line(key, arrived, woken) as line, self._listening(woken, *own):
+            while not self.leaving:
+                if line[0][1] is not woken:
+                    await _pause(woken, ends - time.monotonic())
+                with self._listening(woken, *{on} - {*own}):
                     await _pause(woken, pause)
-                    verdict = await ask(time.monotonic() >= starves_at)
-                    if verdict.seen and verdict.seen.id == on and verdict.seen.state != "running":
-                        for other in self._lines.pop(line, ()):
-                            other.set()  # that call has ended, which answers them all
-                    if verdict.kind != "wait" or verdict.detail != on:
-                        return verdict
-                    pause = min(2 * pause, _LONGEST_PAUSE)
+                    if self.leaving:
+                        break
+                    verdict = await ask()
+                if verdict.seen and verdict.seen.id == on and verdict.seen.state != "running":
+                    for _, other in self._lines.pop(key, ()):
+                        other.set()  # that call has ended, which answers them all
+                if verdict.kind != "wait" or verdict.detail != on:
+                    return verdict
+                pause = min(2 * pause, _LONGEST_PAUSE)
         raise Leaving
 
     async def sleep(self, on: str, seconds: float) -> None:
@@ -81,16 +88,16 @@ class Waits:
                     del self._listeners[name]
 
     @contextmanager
-    def _in_line(self, key: tuple[str, bool], woken: asyncio.Event) -> Iterator[bool]:
-        """Gives whether it is in front. If not, it is woken when it is."""
-        line = self._lines.setdefault(key, OrderedDict())
-        line[woken] = None
+    def _in_line(self, key: tuple[str, bool], arrived: float, woken: asyncio.Event) -> Iterator[_Line]:
+        """By age, so a call keeps its place as it goes from lock to lock. It is woken when it is in front."""
+        line = self._lines.setdefault(key, [])
+        insort(line, place := (arrived, woken), key=_age)
         try:
-            yield len(line) == 1
+            yield line
         finally:
-            del line[woken]
+            del line[line.index(place, bisect_left(line, arrived, key=_age))]
             if line:
-                next(iter(line)).set()
+                line[0][1].set()
             elif self._lines.get(key) is line:
                 del self._lines[key]
 

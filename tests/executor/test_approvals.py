@@ -545,3 +545,68 @@ async def test_a_search_for_a_request_finds_its_write_whichever_call_was_resumed
     asked, joined = await run.call("pay", {"n": 5}), await approved(h, run)
     await run.resume(joined.call_id)
     assert [event["effect"] for event in h.audit if Query(call=asked.call_id).matches(event)][-1] == "applied"
+
+
+@pytest.mark.parametrize("how", ["asked again", "joined", "by its key"])
+async def test_each_run_that_waited_for_a_write_knows_that_it_ran(harness, how):
+    world = {"summary": "Pay", "needed": True}
+    shop = paying({"summary": lambda *_: world["summary"], "when": lambda *_: world["needed"]})
+    h = await harness(shop.add("look", "read", cache=300).tools)
+    waiter = h.run()
+    key = {"idempotency_key": "k"} if how == "by its key" else {}
+    if how == "joined":
+        await h.client.run(waiter.session).call("pay")
+    asked = await waiter.call("pay", **key)
+    before = await waiter.call("look")
+    await desk(h).decide(asked.approval_id, approve=True)
+    if how == "asked again":
+        world["summary"] = "Pay more"
+        again = await h.client.run(waiter.session).resume(asked.call_id)
+        await desk(h).decide(again.approval_id, approve=True)
+    ran = await (h.run().call("pay", **key) if key else h.client.run(waiter.session).resume(asked.call_id))
+    world["needed"] = False
+
+    assert (ran.effect, ran.replayed) == ("applied", False)
+    assert (await waiter.call("look")).value != before.value
+    assert (await waiter.call("pay")).replayed
+    assert shop.ran.count(("pay", 0)) == 1
+
+
+async def test_a_request_for_an_untrusted_write_marks_its_session_whoever_runs_it(harness):
+    h = await harness(paying(untrusted=True).add("wire", "write").tools)
+    asker = h.run()
+    asked = await asker.call("pay", idempotency_key="k")
+    await desk(h).decide(asked.approval_id, approve=True)
+    await h.run().call("pay", idempotency_key="k")
+
+    assert (await asker.resume(asked.call_id)).ok
+    assert (await asker.call("wire")).code == "APPROVAL_REQUIRED"
+
+
+async def test_a_write_starts_although_others_keep_making_its_policy_stale(harness, monkeypatch):
+    monkeypatch.setattr("toolbus_executor.calls._STARVING_SECONDS", 0)
+    others = []
+
+    async def when(ctx, args):
+        others.append(await h.run().call("note", {"n": len(others)}, wait=0.3))
+        return False
+
+    h = await harness(paying({"when": when}, resource="a:1").add("note", "write", resource="a:1").tools)
+
+    assert (await h.run().call("pay", timeout=20)).ok
+    assert len(others) < 5
+
+
+async def test_a_cancel_reaches_a_resume_that_is_in_line(harness):
+    shop = paying(resource="a:1")
+    h = await harness(shop.add("hold", "write", shop.held, resource="a:1", timeout=600).tools)
+    run = h.run()
+    asked = await approved(h, run)
+    for n in range(2):
+        await h.run().call("hold", {"n": n}, wait=0.1)
+    resuming = asyncio.create_task(run.resume(asked.call_id))
+    await asyncio.sleep(0.1)
+    await run.cancel(asked.call_id)
+
+    assert (await resuming).code == "CANCELLED"
+    shop.go.set()

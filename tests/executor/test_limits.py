@@ -139,6 +139,18 @@ async def test_disabling(harness, kind, name, read, write, offered):
     assert all([(await run.call(tool, {"n": 1})).ok for tool in ("look", "pay")])
 
 
+async def test_an_unrelated_switch_changes_no_refusal(harness):
+    h = await harness(Shop().add("pay", "write").add("wire", "write", roles=["treasurer"]).tools)
+    await operator(h, "other").disable("user", "nobody")
+    results = [await h.run().call(tool, {"n": "1"}) for tool in ("made_up", "wire", "pay")]
+
+    assert [(result.code, result.effect) for result in results] == [
+        ("TOOL_NOT_ALLOWED", "none"),
+        ("FORBIDDEN", "none"),
+        ("INVALID_ARGS", "none"),
+    ]
+
+
 async def test_what_an_operator_is_refused_is_audited_as_denied(harness):
     h = await harness(Shop().add("pay", "write").tools)
     await operator(h).disable("tool", "pya")

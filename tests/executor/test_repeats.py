@@ -436,3 +436,20 @@ async def test_a_repeat_that_waits_keeps_its_round_when_a_later_write_overtakes_
     shop.go.set()
     assert (await run.result(again.call_id)).replayed
     assert shop.ran == [("book", 0), ("note", 0)]
+
+
+async def test_a_write_that_the_hosts_key_answers_is_a_write_of_that_run(harness):
+    shop = Shop()
+    h = await harness(shop.add("pay", "write", shop.held).add("look", "read", cache=300).tools)
+    await h.run().call("pay", idempotency_key="first", wait=0)
+    await shop.started()
+    run = h.run(max_rounds=5)
+    paying = await run.call("pay", idempotency_key="first", step="1", wait=0.1)
+    before = await run.call("look")
+    shop.go.set()
+
+    assert (await run.result(paying.call_id)).replayed
+    await until(lambda: events_of(h, paying))
+    assert (await run.call("look")).value != before.value
+    assert (await run.call("pay", idempotency_key="second", step="2")).replayed
+    assert shop.ran.count(("pay", 0)) == 1

@@ -5,7 +5,7 @@ from decimal import Decimal
 from enum import Enum
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, RootModel
 
 from toolbus_executor.arguments import Arguments
 from toolbus_executor.resources import Resources
@@ -22,6 +22,8 @@ class Args(BaseModel):
     region: Region = Region.EU
     amount: Decimal = Decimal(0)
     order: Order | None = None
+    account: RootModel[str] | None = None
+    wrapped: RootModel[Order] | None = None
     ids: list[str] | None = None
 
 
@@ -40,6 +42,8 @@ def keys(resource, sent, arguments=BY_MODEL):
         ("a:{amount}", {"amount": 70}, "a:70"),
         ("o:{order.orderId}", {"order": {"orderId": "7"}}, "o:7"),
         ("o:{order.orderId}", {}, "o:None"),
+        ("a:{account}", {"account": "x"}, "a:x"),
+        ("o:{wrapped.orderId}", {"wrapped": {"orderId": "7"}}, "o:7"),
         ("o:{order.orderId[0]}", {"order": {"orderId": "ab"}}, "o:a"),
         ("{{o}}:{ids[1]}:end", {"ids": ["a", "b"]}, "{o}:b:end"),
     ],

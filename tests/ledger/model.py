@@ -38,6 +38,7 @@ class Record:
     cancel: bool = False
     orphan: bool = False
     barred: bool = False
+    askers: dict = field(default_factory=dict)  # the round and the write of each run that waits for it
 
     def shown(self):
         return self.write.id, self.state, self.effect
@@ -55,6 +56,7 @@ class Run:
     rounds: dict = field(default_factory=dict)  # by step
     writes: dict = field(default_factory=dict)  # ids, by round and sameness
     steps: dict = field(default_factory=dict)  # ids, by step, sameness and key
+    keys: dict = field(default_factory=dict)  # ids, by the host's key
     started: list = field(default_factory=list)
 
     def enter(self, step, round_):
@@ -122,9 +124,7 @@ class Model:
         if twin:
             alias = self._add(write, "alias", to=twin.write.id, round=round_)
             if not write.resumes:
-                self._remember(write, run, round_, write.host_key, joined=True)
-                if counted and twin.state == "unknown" and twin.write.session != write.session:
-                    run.started.append(alias)
+                self._adopt(alias, twin, run, stored)
             return "wait" if running else twin.shown()
 
         if approved and not counted:
@@ -134,13 +134,14 @@ class Model:
         self._remember(write, run, round_, write.host_key)
         if write.tool == "approved" and not approved:
             self.requests[write.session, write.same, write.host_key] = write.id
-            return self._add(write, "pending", round=round_).shown()
-        if approved and approved.write.session != write.session:
-            asker = self.runs[approved.write.session]
-            place = approved.round if asker.latest_effect(math.inf) <= approved.round else asker.count + 1
-            asker.enter("", place)
-            self._remember(write, asker, place, write.host_key)
-            asker.started.append(Record(write, "running", round=place))
+            return self._add(write, "pending", round=round_, askers={write.session: (round_, write)}).shown()
+        for session, (place, own) in approved.askers.items() if approved else ():
+            if session != write.session:
+                asker = self.runs[session]
+                place = place if place and asker.latest_effect(math.inf) <= place else asker.count + 1
+                asker.enter("", place)
+                asker.writes[place, write.same] = own.id
+                asker.started.append(Record(own, "running", round=place))
         self._begin(write, "running", round_, approved, owner=owner, leased=True)
         self.locks[write.resource] = write.id
         return "run"
@@ -251,6 +252,18 @@ class Model:
         self.locks[record.write.resource] = record.write.id
         return "rerun" if tried else "run"
 
+    def _adopt(self, alias, twin, run, stored):
+        write = alias.write
+        keyed = write.host_key and stored and self.follow(run.keys.get(write.host_key)) is not twin
+        if keyed:
+            run.enter(write.step, alias.round)
+        self._remember(write, run, alias.round, write.host_key, joined=True)
+        foreign = not stored and twin.state == "unknown" and twin.write.session != write.session
+        if twin.state == "pending":
+            twin.askers.setdefault(write.session, (alias.round <= run.count and alias.round, write))
+        elif foreign or (keyed and twin.may_have_happened()):
+            run.started.append(alias)
+
     def _add(self, write, state, **more):
         self.records[write.id] = Record(write, state, **more)
         return self.records[write.id]
@@ -269,7 +282,7 @@ class Model:
         if round_ <= run.count:
             put(run.writes, (round_, write.same), write.id)
         if write.host_key:
-            self.host_keys[write.host_key] = write.id
+            self.host_keys[write.host_key] = run.keys[write.host_key] = write.id
 
     def _restored(self, write, owner):
         if write.id not in self.records:

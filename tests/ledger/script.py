@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import math
 import time
 
 from pydantic import BaseModel
@@ -88,7 +89,7 @@ class Script:
 
     def claim(self, write, owner, starving=False):
         call = self._call(write, owner)
-        call.starving = starving
+        call.starves_at = 0 if starving else math.inf
         verdict = Verdict.read(self._wait(self._ledger.claim(call)))
         if verdict.kind == "ask":
             asking = copy.copy(call)

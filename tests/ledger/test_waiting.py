@@ -30,24 +30,35 @@ def test_a_starving_write_gets_its_lock_ahead_of_later_ones(redis_server, fleet_
         assert script.claim(later, "a") == "run"
 
 
-async def test_a_call_in_front_for_long_says_so(monkeypatch):
-    async def ask(starving):
-        return Verdict("run" if starving else "wait", "lock")
+async def test_a_call_that_comes_from_another_line_keeps_its_age():
+    waits, free, asked, ran = Waits(), [], set(), []
 
-    monkeypatch.setattr("toolbus_executor.waits._STARVING_SECONDS", 0.01)
-    assert (await Waits().until_changed("own", "lock", ask, 3600)).kind == "run"
+    async def wait(age):
+        async def ask():
+            asked.add(age)
+            return Verdict("run" if free and age == 1 + len(ran) else "wait", "lock")
+
+        await waits.until_changed((str(age),), "lock", ask, age, 3600)
+        ran.append(age)
+
+    waiting = asyncio.gather(*map(wait, (2, 3, 1)))
+    await until(lambda: 1 in asked)
+    assert 3 not in asked
+    free.append(True)
+    await waiting
+    assert ran == [1, 2, 3]
 
 
 async def test_all_that_wait_for_a_call_ask_together_when_it_ends():
     waits, asking, answer = Waits(), [], asyncio.Event()
 
-    async def ask(starving):
+    async def ask():
         asking.append(1)
         if len(asking) > 1:
             await answer.wait()
         return Verdict("seen", seen=Seen("twin", {"state": "done"}, b"", "", ""))
 
-    waiting = asyncio.gather(*(waits.until_changed(str(n), "twin", ask, 3600) for n in range(5)))
+    waiting = asyncio.gather(*(waits.until_changed((str(n),), "twin", ask, n, 3600) for n in range(5)))
     await until(lambda: len(asking) == 5)
     answer.set()
     await waiting

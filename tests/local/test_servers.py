@@ -16,13 +16,15 @@ from toolbus.local.ports import HOST, is_free
 from toolbus.local.servers import Kafka, LocalError, Redis
 
 PARENT = """
-import os, signal, sys
+import os, select, signal, sys
 from toolbus.local.servers import Redis
 
 signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
 with Redis(sys.argv[1]) as server:
     print(server.port, server.pid, flush=True)
-    sys.stdin.read()
+    # A signal that comes just before a blocking read would be handled only after it.
+    while not select.select([sys.stdin], [], [], 0.05)[0]:
+        pass
 """
 
 

@@ -26,6 +26,11 @@ local function refused(record, why, refusal)
   return seen(record)
 end
 
+-- A write that another call answers may have happened since the run last read.
+local function outdate_reads(op, twin)
+  if op.tool.write and may_have_happened(twin) then count_change(op.scope .. ':' .. op.run) end
+end
+
 -- The same call id again.
 local function claim_again(record, op, refusal)
   local head = record.head
@@ -37,6 +42,7 @@ local function claim_again(record, op, refusal)
   if head.state ~= 'running' then
     local answer, replay = follow(record)
     if answer.head.state == 'running' and not late(op) then return { 'wait', answer.id } end
+    if answer ~= record then outdate_reads(op, answer) end
     return seen(answer, replay, revoked(op))
   end
 
@@ -65,6 +71,19 @@ local function claim_builtin(record, op, refusal)
   return proceed(record, op, 'start', 'run')
 end
 
+-- What another run did or asked for becomes a write of this run too, so that its repeats here are known.
+local function adopt(record, op, run, twin, replay, counted)
+  local head = twin.head
+  local keyed = op.host and replay == 'stored' and keyed_elsewhere(op, run, twin)
+  if keyed and run.round > run.rounds then open_free_round(run, op.step) end
+  remember_write(op, run, lifetime(record.head), true)
+  if head.state == 'pending' then
+    if add_asker(twin, op, run) then move(twin, 'ask') end
+  elseif keyed and may_have_happened(twin) or counted and head.state == 'unknown' and head.run ~= run.name then
+    note_effect(run, record)
+  end
+end
+
 local function answer_by_twin(record, op, run, twin, replay, counted)
   local head = twin.head
   local waits = head.state == 'running' and not late(op)
@@ -78,11 +97,8 @@ local function answer_by_twin(record, op, run, twin, replay, counted)
   if replay == 'cached' then replay = 'stored' end
   if op.resumes and (head.state == 'pending' or head.why) then replay = nil end
   join(record, twin, replay)
-  if op.tool.write and not op.resumes then
-    remember_write(op, run, lifetime(record.head), true)
-    -- Another run's unknown write is now an effect of this run too.
-    if counted and head.state == 'unknown' and head.run ~= run.name then note_effect(run, record) end
-  end
+  if op.tool.write and not op.resumes then adopt(record, op, run, twin, replay, counted) end
+  outdate_reads(op, twin)
   return waits and { 'wait', twin.id } or seen(twin, replay, revoked(op))
 end
 
@@ -92,25 +108,32 @@ local function delay_of_write(record, op, approved)
   -- one that ran in an earlier epoch was also sent before this one began.
   if op.sent > now then return { 'wait', record.id } end
   local busy = blocked(op.locks, record.id)
-  if busy and op.starving then promise(op.locks, record.id) end
+  if busy and op.starving then promise(op.locks, record.id, BETWEEN_ASKS) end
   if busy then return { 'wait', busy } end
   local cause = approved and approved.head.cause or not op.tool.trusting and untrusted(op) and 'untrusted_session'
   if cause or op.tool.approval then
     local marks = watch(op.locks, record.id)
-    if marks ~= op.marks or cause and not op.terms then return { 'ask', cause or '', marks } end
+    if marks ~= op.marks or cause and not op.terms then
+      -- Each write that gets in makes the policy's answer stale, so it would be asked for ever.
+      if op.starving then promise(op.locks, record.id, LEASE) end
+      return { 'ask', cause or '', marks }
+    end
   end
 end
 
 local function turn_down(record, op, run, counted, why, refusal)
   if counted then spend_budget(op, run) end
-  if op.starving then drop_promises(op.locks, record.id) end
   remember_refusal(op, run, lifetime(record.head))
   return refused(record, why, refusal)
 end
 
 -- The call goes ahead, in a round of its run. A resume was counted when it was asked for.
 local function take_place(op, run, counted, approved)
-  if counted then spend_budget(op, run) elseif approved then place_resumed(run, approved) end
+  if counted then
+    spend_budget(op, run)
+  elseif approved then
+    place_resumed(run, run.name == approved.head.run and approved.head.round)
+  end
 end
 
 -- A call that nothing earlier answers. `approved` is the request that it would use up.
@@ -124,10 +147,11 @@ local function claim_fresh(record, op, run, counted, approved, request)
       if counted then hold_round(op, run) end
       return delay
     end
-    if op.starving then drop_promises(op.locks, record.id) end
     if op.terms and not (approved and approved.head.terms == op.terms) then
       take_place(op, run, counted, approved)
-      ask_for_approval(record, op, run, request)
+      -- Another session may run it under the host's key, and this one then reads its result.
+      if tool.untrusted then mark_untrusted(op) end
+      ask_for_approval(record, op, run, request, approved)
       use_approval(approved, record)
       return seen(record)
     end
@@ -190,6 +214,7 @@ end
 
 function ops.claim(op, refusal, request)
   local record = load(id_of(op, op.call))
+  if op.starving then drop_promises(op.locks, record.id) end
   if record.head.state ~= 'absent' then return claim_again(record, op, refusal) end
   record.head = { state = 'absent', tool = op.tool.name, hash = op.hash, deadline = op.deadline, retain = op.retain }
   if op.grant.untrusted or op.taints then mark_untrusted(op) end

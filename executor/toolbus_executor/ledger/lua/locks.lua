@@ -1,5 +1,7 @@
 -- Resource locks. A lock names a call, and holds for as long as that call's lease does.
 
+local BETWEEN_ASKS = 300
+
 local function lock_key(name) return PREFIX .. 'lock:' .. name end
 
 local function promise_key(name) return PREFIX .. 'next:' .. name end
@@ -19,10 +21,10 @@ end
 
 -- An executor hands a lock to its own next call before any other can ask. So one that has waited long is
 -- promised its locks, ahead of calls that were sent later, for as long as it keeps asking.
-local function promise(names, id)
-  for _, name in ipairs(names) do
+local function promise(names, id, ms)
+  for _, name in ipairs(names or {}) do
     local promised = call('GET', promise_key(name))
-    if not promised or id <= promised then call('SET', promise_key(name), id, 'PX', 300) end
+    if not promised or id <= promised then call('SET', promise_key(name), id, 'PX', ms) end
   end
 end
 

@@ -20,6 +20,7 @@ local TRANSITIONS = {
     finish = 'done', -- by the late outcome, `reconcile` or an operator
   },
   pending = {
+    ask = 'pending', -- another run waits for it too
     approve = 'approved',
     refuse = 'done',
     join = 'alias', -- Redis lost its approval, and its write is running
@@ -96,6 +97,7 @@ local function move(record, transition)
   if to == 'done' and head.write and not head.lease then
     -- It is kept for a day, so it keeps only what is read again.
     head.user, head.tenant, head.run, head.round, head.repeatable, head.tried = nil, nil, nil, nil, nil, nil
+    if head.askers then head.askers = nil end
   end
   local encoded = cjson.encode(head)
   local stored = record.body == '' and encoded or encoded .. '\n' .. record.body

@@ -19,6 +19,7 @@ local function in_run(op, run, field)
 end
 
 local function step_field(op) return op.step and 'key:' .. op.hash .. ':' .. op.key .. ':' .. op.step end
+local function host_field(op) return 'host:' .. op.host end
 local function round_field(op, round) return 'write:' .. round .. ':' .. op.hash end
 
 -- Set for every write of the run, so that most are known to be new at one look.
@@ -115,7 +116,16 @@ local function remember_write(op, run, ms, joined)
     call('HSET', run.key, field, op.call, seen_field(op), 1)
   end
   keep_run(op, run, ms)
-  if op.host then call('SET', host_key(op), id_of(op, op.call), 'PX', ms) end
+  if op.host then
+    call('SET', host_key(op), id_of(op, op.call), 'PX', ms)
+    call('HSET', run.key, host_field(op), op.call)
+  end
+end
+
+-- Whether the host's key has led to a write that this run has not met.
+local function keyed_elsewhere(op, run, twin)
+  local own = in_run(op, run, host_field(op))
+  return not (own and own.id == twin.id)
 end
 
 -- The model may try again in a later step. If this step is then replayed, it must not run the write as well.
@@ -175,9 +185,10 @@ end
 -- Without the scope, since short members keep the set in Redis's compact form.
 local function effect_of(round, id) return round .. ':' .. string.sub(id, 1, 38) end
 
-local function note_effect(run, record)
+-- `id` is the run's own call, if that only leads to the record.
+local function note_effect(run, record, id)
   local key = effects_key(run.name)
-  call('ZADD', key, run.round, effect_of(run.round, record.id))
+  call('ZADD', key, run.round, effect_of(run.round, id or record.id))
   keep_for(key, lifetime(record.head), HOUR)
 end
 

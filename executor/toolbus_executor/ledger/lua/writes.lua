@@ -19,8 +19,23 @@ local function describe_write(record, op, run, request)
   remember_write(op, run, lifetime(head))
 end
 
-local function ask_for_approval(record, op, run, request)
+-- The runs that wait for a request, the first asker first. Each has the round and the id of its own call.
+local MOST_ASKERS = 32
+
+local function add_asker(request, op, run)
+  local askers = request.head.askers
+  for _, asker in ipairs(askers) do
+    if asker.run == run.name then return false end
+  end
+  if #askers == MOST_ASKERS then table.remove(askers, 2) end
+  askers[#askers + 1] = { run = run.name, round = run.round <= run.rounds and run.round or nil, call = op.call }
+  return true
+end
+
+local function ask_for_approval(record, op, run, request, approved)
   local head = record.head
+  head.askers = approved and approved.head.askers or {}
+  add_asker(record, op, run)
   head.terms, head.cause, head.patience, head.expires = op.terms, op.cause, op.patience, now + op.patience
   describe_write(record, op, run, request)
   move(record, 'ask')
@@ -28,28 +43,31 @@ local function ask_for_approval(record, op, run, request)
 end
 
 -- A resumed write stays in its round, unless the run has had effects since: then it is the newest round.
-local function place_resumed(run, approved)
-  if run.name == approved.head.run and latest_effect(run, '+inf') <= approved.head.round then
-    run.round = approved.head.round
-  else
-    run.round, run.rounds = run.rounds + 1, run.rounds + 1
-    call('HSET', run.key, 'rounds', run.rounds, 'resumed', run.resumed + 1)
+local function place_resumed(run, round)
+  if round and latest_effect(run, '+inf') <= round then run.round = round else open_free_round(run) end
+end
+
+-- The runs that asked for it may go on too, and must neither repeat it nor read from before it.
+local function tell_askers(record, op, run, approved)
+  local told = {}
+  for _, asker in ipairs(approved.head.askers) do
+    if asker.run ~= run.name then
+      local other = open_run(asker.run)
+      place_resumed(other, asker.round)
+      remember_write({ call = asker.call, hash = op.hash, scope = op.scope }, other, lifetime(record.head))
+      note_effect(other, record, asker.call)
+      count_start(other.name)
+      told[#told + 1] = other.name
+    end
   end
+  record.head.told = told[1] and told or nil
 end
 
 local function start_write(record, op, run, request, approved)
   local head = record.head
   describe_write(record, op, run, request)
   note_effect(run, record)
-  if approved and approved.head.run ~= run.name then
-    -- The run that asked for it may go on too, and must not repeat it.
-    local asker = open_run(approved.head.run)
-    place_resumed(asker, approved)
-    remember_write(op, asker, lifetime(head))
-    note_effect(asker, record)
-    count_start(asker.name)
-    head.asker = asker.name
-  end
+  if approved then tell_askers(record, op, run, approved) end
   head.locks, head.host, head.step, head.writing = op.locks, op.host, step_field(op), true
   count_start(run.name)
   lock(record)
@@ -61,8 +79,11 @@ local function release(record)
   if not head.write then return end
   unlock(record)
   if head.writing then count_end(head.run) end
-  if head.asker then count_end(head.asker) end
-  head.locks, head.host, head.step, head.writing, head.asker = nil, nil, nil, nil, nil
+  if head.told then
+    for _, name in ipairs(head.told) do count_end(name) end
+    head.told = nil
+  end
+  head.locks, head.host, head.step, head.writing = nil, nil, nil, nil
 end
 
 -- Redis forgot a write that is still running.
