@@ -70,7 +70,7 @@ class Run:
 
 class Model:
     def __init__(self):
-        self.epoch = 0
+        self.epoch, self.taken_over = 0, {}  # what each such owner was told, and can put back
         self.flush()
 
     def flush(self):
@@ -247,6 +247,7 @@ class Model:
         if runs and self._blocked(record.write):
             return "wait"
         record.owner, record.leased, record.tried = owner, True, tried
+        self.taken_over[record.write.id, owner] = {"tried": tried, "cancel": record.cancel}
         if not runs:
             return "recover"
         self.locks[record.write.resource] = record.write.id
@@ -286,7 +287,9 @@ class Model:
 
     def _restored(self, write, owner):
         if write.id not in self.records:
-            self._add(write, "running", owner=owner, leased=True)
+            self._add(
+                write, "running", owner=owner, leased=True, **self.taken_over.get((write.id, owner), {})
+            )
             if write.host_key:
                 self.host_keys.setdefault(write.host_key, write.id)
             if write.step:
