@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 
 import orjson
 
+from .catalog import Builtin
 from .framing import Format, long, number
 from .keys import Key
 
@@ -16,6 +17,7 @@ AUDIT_BATCH = Format("audit_batch")
 
 DIGEST_BYTES = 16
 _END_OF_ARRAY = number(0)
+_WRITES = ("write", "external", "irreversible")
 
 
 class AuditEvent(TypedDict):
@@ -76,8 +78,8 @@ def join_event(
 
 
 def event_id(event: AuditEvent) -> str:
-    """The same at every delivery of a call, and different for a different outcome of it."""
-    parts = (
+    """The same at every delivery of a call, and different for another outcome or call with its id."""
+    parts: tuple[str, ...] = (
         event["issuer"],
         event["tenant"],
         event["session"],
@@ -86,6 +88,11 @@ def event_id(event: AuditEvent) -> str:
         event["effect"],
         event["decision"],
     )
+    # A resume is logged as its write, but under its own name once that has an outcome. Leaving the names
+    # out there hides nothing: the ledger refuses any other write with that call id.
+    write = event["tool_effect"] in _WRITES or event["tool"] == Builtin.RESUME
+    if not write or (event["decision"] == "deny" and not event["approval_id"]):
+        parts += event["tool"], event["args_hash"]
     return sha256(orjson.dumps(parts)).hexdigest()[:32]
 
 

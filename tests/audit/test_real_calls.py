@@ -12,10 +12,12 @@ from tests.audit.logs import HOSTILE
 from tests.audit.sigma import fired
 from tests.fleet import until
 from toolbus import Approval, Context, Toolbox, ToolError
+from toolbus.client import requests
 from toolbus.local.process import Child
 from toolbus_consumers.files import verify_files
 from toolbus_consumers.verifier import verify_topic
 from toolbus_schemas import topics
+from toolbus_schemas.audit import event_id
 from toolbus_schemas.bus.admin import describe_group
 from toolbus_schemas.keys import KeyFile
 from toolbus_schemas.settings import AuditSettings
@@ -45,6 +47,42 @@ async def pay(ctx: Context, args: Order) -> str:
 async def refund(ctx: Context, args: Order) -> str:
     """Refund an order."""
     return "refunded"
+
+
+async def test_each_call_has_one_id_however_often_it_is_delivered(fleet, monkeypatch):
+    worker, client = await fleet.worker(tools), await fleet.client()
+    run = client.run(fleet.session(roles=["buyer"]))
+    held = await run.call("refund", {"order": 7})
+    approvals = client.approvals(fleet.session(user="bea", roles=["boss"], kind="approver"))
+    await approvals.decide((await approvals.list())[0].id, approve=True)
+    assert (await run.resume(held.call_id)).code == "OK"
+
+    shared = (await run.call("drop_db", {})).call_id
+    monkeypatch.setattr(requests, "new_call_id", lambda *_: shared)
+    for name, order in (("dump_users", 0), ("find", 1), ("find", 2), ("pay", 1), ("pay", 2)):
+        await run.call(name, {"order": order})
+
+    async def logged(count):
+        async def enough():
+            return len(await fleet.audit()) >= count
+
+        await until(enough)
+        return await fleet.audit()
+
+    records = await fleet.records(topics.calls(fleet.name))
+    first = await logged(len(records))
+    assert len({event_id(one) for one in first if one["call_id"] == shared}) == 6
+
+    publisher = await fleet.bus.publisher()
+    for record in records:
+        await publisher.send(record.topic, record.partition, record.key, record.value)
+    await publisher.close()
+    both = await logged(2 * len(records))
+    await worker.drained()
+    assert {one["tool"] for one in both if one["subject"] == held.call_id} >= {"refund", "toolbus.resume"}
+    # The held call alone has another outcome by now.
+    known = set(map(event_id, first))
+    assert [one["call_id"] for one in both if event_id(one) not in known] == [held.call_id]
 
 
 async def test_real_calls_reach_the_sink_and_the_rules(fleet):

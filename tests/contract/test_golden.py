@@ -86,7 +86,10 @@ def test_audit_batch():
     assert (head["first"], head["last"], head["digests"]) == (0, True, hashlib.sha256(framed).digest()[:16])
     event = audit.AUDIT_EVENT.decode(framed)
     assert (event["tenant"], event["call_id"], event["code"]) == ("meridian-eu", CALL_ID, "OK")
-    assert audit.event_id(event) == "75e2800ae9ee978235f15f7e78ffd614"
+    named = ("issuer", "tenant", "session", "call_id", "code", "effect", "decision", "tool", "args_hash")
+    documented = json.dumps([event[name] for name in named], separators=(",", ":")).encode()
+    assert audit.event_id(event) == hashlib.sha256(documented).hexdigest()[:32]
+    assert audit.event_id(event) == "fc5e516734c135088a387c158df697dc"
 
 
 def test_the_documented_steps_open_the_records_without_toolbus():
