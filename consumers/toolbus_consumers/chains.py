@@ -53,7 +53,7 @@ def removed(chain: str, start: int, end: int, where: str) -> Finding:
 
 
 def broken_link(chain: str, number: int, where: str) -> Finding:
-    detail = "this batch is signed, but follows another batch than the one before it"
+    detail = "this batch is signed, but belongs to another history than one before it"
     return Finding(Kind.BROKEN_LINK, where, detail, chain, number, number)
 
 

@@ -126,6 +126,7 @@ class _Reader:
         checked = self._check(batch)
         unwritten = range(batch.seal.head["first"] + len(batch.lines), batch.seal.end)
         if unwritten and [finding.first for finding in checked.findings] == list(unwritten):
+            self._verifier.compare(batch.seal, batch.where)
             if not torn:
                 self.cut_short.append((checked._replace(events=[]), batch.where))
         else:

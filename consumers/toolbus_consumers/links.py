@@ -10,6 +10,7 @@ from typing import NamedTuple
 from toolbus_consumers.batches import Seal, authenticate, position
 from toolbus_consumers.chains import Span, at_retention_edge, broken_link, removed
 from toolbus_consumers.findings import Finding
+from toolbus_consumers.history import History, Met
 from toolbus_schemas.audit import AUDIT_BATCH
 from toolbus_schemas.bus import Record
 from toolbus_schemas.bus.kafka import KafkaBus
@@ -18,6 +19,8 @@ from toolbus_schemas.keys import KeyFile, Keys
 
 # A chain that is forgotten is looked up again.
 _MOST_CHAINS = 4096
+# A copy of a batch that is forgotten is shipped again.
+_REMEMBERED_BATCHES = 20_000
 # Seconds to look back, in turn. An idle executor's previous batch may be days old.
 _WINDOWS = (2, 60, 3600, 86400, None)
 # Late copies may stand between a batch and the one it follows, but not this many.
@@ -31,8 +34,8 @@ _Heads = deque[tuple[bytes, bytes]]  # each with its signature
 
 
 class Link(NamedTuple):
-    copy: bool = False  # all its events have been seen before
-    findings: tuple[Finding, ...] = ()
+    copy: bool  # this very batch has been seen before, undamaged
+    findings: tuple[Finding, ...]
 
 
 class Links:
@@ -42,23 +45,28 @@ class Links:
     def __init__(self, bus: KafkaBus, keys: Keys | KeyFile) -> None:
         self._bus, self._keys = bus, keys
         self._known: OrderedDict[str, Span] = OrderedDict()
+        self._history = History(_REMEMBERED_BATCHES)
 
     async def follow(self, seal: Seal, record: Record, intact: bool) -> Link:
         chain, new = seal.head["chain"], Span.of(seal, position(record))
-        known = self._known.get(chain)
-        if known and new.end <= known.end and new.previous != known.tip:
-            return Link(copy=new.start >= known.start)
-        link = Link()
+        known, met = self._known.get(chain), self._history.meet(chain, new)
+        findings: tuple[Finding, ...] = (broken_link(chain, new.start, new.where),) if met is Met.FORK else ()
         if known and new.previous == known.tip:
-            new = replace(new, start=known.start, batches=known.batches + 1)
-        elif known or new.previous:
-            link = Link(findings=await self._explain(seal, new, record, known))
-        # A later copy of a damaged batch may hold what this one lacks.
-        self._known[chain] = new if intact else replace(new, start=new.end)
+            self._reach(chain, replace(new, batches=known.batches + 1))
+        elif not known or new.end > known.end:
+            if met is Met.NEW and (known or new.previous):
+                findings = await self._explain(seal, new, record, known)
+            self._reach(chain, new)
+        if met is Met.NEW:
+            # Only now, since a look back that fails is tried again.
+            self._history.add(chain, new, intact)
+        return Link(met is Met.COPY, findings)
+
+    def _reach(self, chain: str, span: Span) -> None:
+        self._known[chain] = span
         self._known.move_to_end(chain)
         if len(self._known) > _MOST_CHAINS:
             self._known.popitem(last=False)
-        return link
 
     async def _explain(
         self, seal: Seal, new: Span, record: Record, known: Span | None
@@ -72,9 +80,13 @@ class Links:
                 other = authenticate(head, signature, "", self._keys.current(), seal.head["fleet"])
                 if isinstance(other, Seal) and other.head["chain"] == chain:
                     span = Span.of(other, "")
-                    if new.previous == span.tip or span.end > new.start:
+                    if span.tip in (new.previous, new.tip):
                         return ()
+                    if span.start < new.end and new.start < span.end:
+                        return (broken_link(chain, new.start, new.where),)
                     earlier.append(span)
+            if any(span.start >= new.end for span in earlier):
+                return ()  # a late batch, whose place was judged when the later one came
             batches = max(len({span.tip for span in earlier}), known.batches if known else 0)
             from_start = any(not span.previous for span in earlier) and not at_retention_edge(batches)
             if first_offset == 0 or from_start or len(candidates) == _MOST_BATCHES:

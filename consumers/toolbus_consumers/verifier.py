@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from toolbus_consumers.batches import Checked, Seal, check_record, position
-from toolbus_consumers.chains import ChainReport, ChainState
+from toolbus_consumers.chains import ChainReport, ChainState, Span, broken_link
 from toolbus_consumers.findings import Finding
+from toolbus_consumers.history import History, Met
 from toolbus_schemas import topics
 from toolbus_schemas.audit import AuditEvent
 from toolbus_schemas.bus import Record
@@ -42,6 +43,7 @@ class Verifier:
         self.notes: list[str] = []
         self._fleet, self._whole = fleet, whole
         self._chains: dict[str, ChainState] = {}
+        self._history = History()
         self._cut: dict[int, bool] = {}
         self._findings: list[Finding] = []
         self._finding_count = self._events = 0
@@ -60,7 +62,17 @@ class Verifier:
         self._events += len(checked.events)
         if checked.seal:
             self.found(self._chain(checked.seal).add(checked.seal, where, source))
+            self.compare(checked.seal, where)
         self.found(checked.findings)
+
+    def compare(self, seal: Seal, where: str) -> None:
+        """Find out whether another batch was signed for any of its event numbers."""
+        chain, span = seal.head["chain"], Span.of(seal, where)
+        met = self._history.meet(chain, span)
+        if met is Met.NEW:
+            self._history.add(chain, span)
+        elif met is Met.FORK:
+            self.found([broken_link(chain, span.start, where)])
 
     def covers(self, seal: Seal) -> bool:
         chain = self._chains.get(seal.head["chain"])

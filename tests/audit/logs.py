@@ -1,5 +1,6 @@
 """Genuine audit logs, made without an executor."""
 
+import copy
 import json
 import subprocess
 import sys
@@ -85,6 +86,14 @@ class Log:
         chain = Chain(self.fleet)
         values = [self.sign(chain, [event() for _ in range(size)]) for _ in range(batches)]
         return [*values, self.sign(chain, [], last=True)] if closed else values
+
+    def forked(self, sizes, other_sizes):
+        """A chain's batches, and another history that leaves it after the first."""
+        chain = Chain(self.fleet)
+        values = [self.sign(chain, [event()])]
+        fork = copy.copy(chain)
+        values += [self.sign(chain, [event() for _ in range(size)]) for size in sizes]
+        return values, [self.sign(fork, [event() for _ in range(size)]) for size in other_sizes]
 
     def checked(self, *events):
         return check_record(self.sign(Chain(self.fleet), events), "here", self.keys, self.fleet)

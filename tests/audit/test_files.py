@@ -43,6 +43,12 @@ def test_a_missing_file_is_named_unless_it_is_the_oldest(verify):
     assert named(verify(b + a + c)) == [("reordered", 0, 2)]
 
 
+def test_a_second_history_shows_in_another_file_even_if_cut_short(verify):
+    first, second = map(log.lines, log.forked([3], [3]))
+    for other in (second, second[:-1], joined(second)[:-20]):
+        assert named(verify(first, other)) == [("broken_link", 1, 1)]
+
+
 def test_a_file_as_editors_and_jq_save_it(verify):
     lines = log.lines([log.sign(Chain("f"), [event(tool=HOSTILE), event(user="Zoë", args="x" * 9000)])])
     spaced = [json.dumps(json.loads(line), sort_keys=True, ensure_ascii=False).encode() for line in lines]

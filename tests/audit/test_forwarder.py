@@ -94,6 +94,18 @@ async def test_a_good_copy_of_a_damaged_batch_is_shipped(topic, hec):
     assert sorted(numbers(hec)) == [0, 0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_second_history_is_shipped_with_an_alert(topic, hec, restart):
+    values, others = topic.log.forked([2, 1], [2])
+    await topic.write([*values, values[1]])
+    if restart:
+        await topic.forward("splunk", **hec.settings)
+    await topic.write(others)
+    await topic.forward("splunk", **hec.settings)
+    assert sorted(numbers(hec)) == [0, 1, 1, 2, 2, 3] and len(set(hec.calls())) == 6
+    assert alerts(hec) == [("broken_link", 1, 1)]
+
+
 async def test_a_parked_event_counts_as_an_alert_and_not_as_shipped(topic, hec):
     await topic.write([topic.log.sign(Chain(topic.log.fleet), [event(), event(tool=POISON), event()])])
     async with topic.forwarding("splunk", **hec.settings) as running:

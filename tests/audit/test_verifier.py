@@ -6,6 +6,7 @@ import pytest
 
 from tests.audit.logs import Log, Record, altered, edited, event, named
 from toolbus_consumers import chains
+from toolbus_consumers.history import History, Met
 from toolbus_consumers.verifier import Verifier
 from toolbus_schemas.audit import AUDIT_BATCH, AUDIT_EVENT, AUDIT_HEAD, Chain
 
@@ -104,6 +105,25 @@ def test_a_second_history_breaks_the_link():
     fork = copy.copy(chain)
     values = [log.sign(fork, [event()]), log.sign(chain, [event()]), log.sign(chain, [event()])]
     assert named(verify([values[0], values[2]])) == [("broken_link", 1, 1)]
+
+
+@pytest.mark.parametrize("sizes", [[3], [2], [5], [3, 3], [3] + [1] * 300])
+def test_a_second_history_is_not_taken_for_a_copy(sizes):
+    values, [other] = log.forked(sizes, [3])
+    report = verify([*values, values[1], other])
+    assert named(report) == [("broken_link", 1, 1)] and not report.chains[0].intact
+
+
+def test_a_second_history_shows_without_the_batch_where_it_left():
+    values, others = log.forked([4, 4], [2, 1])
+    assert named(verify([*values, others[1]])) == [("broken_link", 3, 3)]
+
+
+def test_a_bounded_history_forgets_the_oldest():
+    history, spans = History(2), [chains.Span(n, n + 1, b"", bytes([n]), "") for n in range(3)]
+    for span in spans:
+        history.add("c", span)
+    assert [history.meet("c", span) for span in spans] == [Met.NEW, Met.COPY, Met.COPY]
 
 
 def test_key_rotation_in_the_middle_of_a_chain():
