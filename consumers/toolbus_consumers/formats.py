@@ -1,5 +1,6 @@
 """The forms in which a sink takes the log."""
 
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -9,6 +10,8 @@ from toolbus_consumers.findings import Finding
 from toolbus_schemas.audit import AuditEvent, event_id
 
 _DAY = 86_400_000
+# What each text of an event is cut to, in turn, until its line fits.
+_TEXT_BYTES = (None, 4096, 2048, 1024, 512, 256, 128)
 
 
 class Item(NamedTuple):
@@ -25,15 +28,21 @@ class Format(Protocol):
 
 
 class Ocsf:
-    """With `proof`, the lines can be verified."""
+    """With `proof`, the lines can be verified. An event over `most_bytes` has its longest texts cut."""
 
-    def __init__(self, proof: bool = False) -> None:
-        self._proof = proof
+    def __init__(self, proof: bool = False, most_bytes: int = sys.maxsize) -> None:
+        self._proof, self._most_bytes = proof, most_bytes
 
     def batch(self, seal: Seal, events: Sequence[Proven]) -> list[Item]:
         items = [_item(ocsf.seal_event(seal), seal.head["time"])] if self._proof else []
-        items += [_item(ocsf.activity(seal, one, self._proof), _stable_time(one.event)) for one in events]
-        return items
+        return items + [self._event(seal, one) for one in events]
+
+    def _event(self, seal: Seal, proven: Proven) -> Item:
+        for text_bytes in _TEXT_BYTES:
+            item = _item(ocsf.activity(seal, proven, self._proof, text_bytes), _stable_time(proven.event))
+            if len(item.body) <= self._most_bytes:
+                break
+        return item
 
     def alert(self, finding: Finding, fleet: str, time: int) -> Item:
         return _item(ocsf.alert(finding, fleet, time), time)

@@ -44,9 +44,11 @@ def alert_severity(finding: Finding) -> int:
     return HIGH if finding.kind is Kind.PARKED else CRITICAL
 
 
-def activity(seal: Seal, proven: Proven, proof: bool = False) -> Document:
-    """With `proof`, the signed bytes come along."""
+def activity(seal: Seal, proven: Proven, proof: bool = False, text_bytes: int | None = None) -> Document:
+    """With `proof`, the signed bytes come along. No text takes more than `text_bytes` of the line."""
     event = _bounded(proven.event)
+    if text_bytes:
+        event = _shortened(event, text_bytes)
     activity_id, activity_name = _ACTIVITIES.get(event["tool_effect"], (99, "Invoke"))
     action, disposition = _ACTIONS_AND_DISPOSITIONS.get(event["decision"], (0, 27))
     document: Document = {
@@ -167,3 +169,13 @@ def _bounded(event: AuditEvent) -> AuditEvent:
     cut = {name: text[:MAX_CHARS] for name, text in zip(_TEXT_FIELDS, _texts(event), strict=True)}
     resources = [resource[:MAX_CHARS] for resource in event["resources"][:MAX_RESOURCES]]
     return cast(AuditEvent, {**event, **cut, "args": event["args"][:MAX_ARGS_CHARS], "resources": resources})
+
+
+def _shortened(event: AuditEvent, most: int) -> AuditEvent:
+    def cut(text: str) -> str:
+        while (size := len(json.dumps(text))) > most:
+            text = text[: len(text) * most // size]
+        return text
+
+    texts = dict(zip(_TEXT_FIELDS, map(cut, _texts(event)), strict=True))
+    return cast(AuditEvent, {**event, **texts, "resources": [*map(cut, event["resources"])]})

@@ -5,7 +5,7 @@ import shutil
 import socket
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -91,12 +91,12 @@ class Hec(Receiver):
         super().__init__(**options)
         self.acks, self.indexing = acks, True
         self.waiting = {}  # taken, but lost if the indexer fails
-        self._ack_ids = count()
+        self._ack_ids = defaultdict(count)  # each channel has its own
 
     def restart(self):
         with self.lock:
             self.waiting.clear()
-            self._ack_ids = count()
+            self._ack_ids.clear()
 
     def serve(self, request, body):
         channel = request.headers["X-Splunk-Request-Channel"]
@@ -122,11 +122,11 @@ class Hec(Receiver):
             if status != 200:
                 break
             taken.append(entry["event"])
-        if not self.acks:
+        if not self.acks or status != 200:
             for event in taken:
                 self.keep(event)
-        elif status == 200:
-            answer["ackId"] = next(self._ack_ids)
+        else:
+            answer["ackId"] = next(self._ack_ids[channel])
             self.waiting[channel, answer["ackId"]] = taken
         return status, answer
 
@@ -144,6 +144,7 @@ class Bulk(Receiver):
     def __init__(self, **options):
         super().__init__(**options)
         self.ids = set()
+        self.shut = {}  # the status and error type of all items of an index
         self.item_faults = deque()  # the status and error type of the next items; None accepts one
 
     def serve(self, request, body):
@@ -162,7 +163,7 @@ class Bulk(Receiver):
     def _create(self, action, source):
         target = orjson.loads(action)["create"]
         name = f"{target['_index']}/{target['_id']}"
-        fault = self.item_faults.popleft() if self.item_faults else None
+        fault = self.item_faults.popleft() if self.item_faults else self.shut.get(target["_index"])
         if POISON.encode() in source:
             fault = 400, "document_parsing_exception"
         elif name in self.ids:

@@ -93,6 +93,14 @@ async def test_an_event_against_the_mapping_is_parked(server, tmp_path):
     assert "mapper_parsing_exception" in next(tmp_path.iterdir()).read_text()
 
 
+async def test_an_event_for_an_old_index_that_is_blocked_goes_to_todays(server, tmp_path):
+    old = event(sent_at=event()["time"] - 7 * 86_400_000)
+    await send(to(server, "aged"), [old], tmp_path)
+    server.put("/aged-*/_block/write").raise_for_status()
+    await send(to(server, "aged"), [old | {"call_id": "other"}], tmp_path)
+    assert len(stored(server, "aged")) == 2
+
+
 async def test_a_closed_index_stops_it(server, tmp_path):
     first = event()
     await send(to(server, "closed"), [first], tmp_path)

@@ -8,6 +8,7 @@ import socket
 import ssl
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -20,7 +21,7 @@ from tests.audit.sending import LOG, items, send, sink_of
 from tests.fleet import until
 from toolbus_consumers.batches import check_record
 from toolbus_consumers.files import verify_files
-from toolbus_consumers.sinks import Busy, SinkError, syslog
+from toolbus_consumers.sinks import Busy, SinkError, elastic, splunk, syslog
 from toolbus_schemas.settings import SettingsError
 
 needs_rsyslog = pytest.mark.skipif(not RSYSLOGD, reason="needs rsyslogd: Debian's rsyslog and rsyslog-gnutls")
@@ -68,10 +69,33 @@ async def test_one_event_is_parked_and_the_rest_go_on(server, tmp_path):
     assert [alert["unmapped"]["where"] for alert in server.alerts()] == [f"event {e['id']}" for e in entries]
 
 
-async def test_a_sink_that_takes_only_alerts_stops_it(server, tmp_path):
-    with pytest.raises(SinkError, match="refuses every event"):
-        await send(to(server), [event(tool=POISON) for _ in range(100)], tmp_path)
-    assert not parked(tmp_path)
+async def test_no_run_of_refused_events_stops_it(tmp_path):
+    with Bulk() as server:
+        await send(to(server), [event(tool=POISON) for _ in range(300)], tmp_path)
+    assert len(parked(tmp_path)) == len(server.alerts()) == 300
+
+
+@pytest.mark.parametrize("acks", [False, True])
+async def test_bad_events_make_splunk_store_no_other_more_than_twice(acks, tmp_path):
+    good = [event() for _ in range(5)]
+    with Hec(acks=acks) as server:
+        await send(to(server), [one for each in good for one in (each, event(tool=POISON))], tmp_path)
+    stored = Counter(server.calls())
+    assert list(stored) == calls(good) and max(stored.values()) == 2 and len(parked(tmp_path)) == 5
+
+
+async def test_a_token_in_the_reason_for_one_event_is_not_repeated():
+    said = "the-token\x1b[2J"
+    bulk = [{"create": {"status": status, "error": {"type": "x", "reason": said}}} for status in (400, 429)]
+    with Bulk() as indexer, Hec() as hec:
+        indexer.serve = lambda *_: (200, {"items": bulk})
+        hec.serve = lambda *_: (400, {"text": said, "code": 6, "invalid-event-number": 0})
+        for server in (indexer, hec):
+            sink = to(server, token="the-token")
+            receipt = await sink.send(items(sink, [event(), event()]))
+            await sink.close()
+            reasons = receipt.refused[0][1] + receipt.busy
+            assert "[redacted]" in reasons and "the-token" not in reasons and reasons.isprintable()
 
 
 @pytest.mark.parametrize(("status", "error"), [(502, Busy), (400, SinkError)])
@@ -188,17 +212,75 @@ async def test_an_odd_acknowledgment_is_neither_a_crash_nor_an_acceptance(monkey
 
 async def test_an_acknowledgment_for_other_events_is_not_believed():
     with Hec(acks=True) as server:
-        server.indexing = False
-        sink = to(server)
-        lost = asyncio.create_task(sink.send(items(sink, [event()])))
+        server.indexing, serve = False, server.serve
+        sink, first = to(server), event()
+        lost = asyncio.create_task(sink.send(items(sink, [first])))
         await until(lambda: server.waiting)
         server.restart()
-        later = asyncio.create_task(sink.send(items(sink, [event()])))
-        with pytest.raises(Busy, match="restarted"):
-            await lost
-        server.indexing = True
-        await later
+
+        # The next delivery is taken under the same number, and its answer is lost.
+        server.serve = lambda *request: (
+            (504, serve(*request)) if request[0].path.endswith("event") else serve(*request)
+        )
+        with pytest.raises(Busy):
+            await sink.send(items(sink, [event()]))
+        server.indexing, asked = True, server.requests
+        await until(lambda: lost.done() or server.requests >= asked + 2)
+        assert not lost.done()
+        lost.cancel()
+        await asyncio.wait([lost])
         await sink.close()
+
+
+async def test_a_channel_is_used_again_unless_its_delivery_failed():
+    with Hec(acks=True) as server:
+        answer, channels = server.answer, []
+
+        def noting(request, body):
+            if request.path.endswith("event"):
+                channels.append(request.headers["X-Splunk-Request-Channel"])
+            return answer(request, body)
+
+        server.answer, sink = noting, to(server)
+        for faults in ([], [504], []):
+            server.faults += faults
+            with suppress(Busy):
+                await sink.send(items(sink, [event()]))
+        await sink.close()
+    assert channels[0] == channels[1] != channels[2]
+
+
+async def test_acknowledgments_that_cannot_be_asked_for_are_reported_with_the_cause(monkeypatch, caplog):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(splunk, "time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def serve(request, _):
+        if request.path.endswith("event"):
+            return 200, {"code": 0, "ackId": 0}
+        clock.now += 200
+        return 503, {"text": "Server is busy"}
+
+    with Hec() as server:
+        server.serve, sink = serve, to(server)
+        with pytest.raises(Busy, match=r"within 300 s.*503.*Server is busy"):
+            await sink.send(items(sink, [event()]))
+        await sink.close()
+    assert "Server is busy" in caplog.text
+
+
+@pytest.mark.parametrize("fault", [(403, "cluster_block_exception"), (400, "index_closed_exception")])
+@pytest.mark.parametrize("days", [-7, 0.99])
+async def test_an_event_that_another_days_index_refuses_goes_to_todays(fault, days, tmp_path, monkeypatch):
+    noon = 1_900_022_400 + 43_200
+    monkeypatch.setattr(
+        elastic, "time", SimpleNamespace(time=lambda: noon, strftime=time.strftime, gmtime=time.gmtime)
+    )
+    events = [event(time=noon * 1000, sent_at=int(noon + ahead * 86400) * 1000) for ahead in (days, 0)]
+    with Bulk() as server:
+        server.shut = {"f-audit-2030.03.11": fault, "f-audit-2030.03.19": fault}
+        await send(to(server), events, tmp_path)
+        assert sorted(server.calls()) == calls(events) and not parked(tmp_path)
+        assert {name.partition("/")[0] for name in server.ids} == {"f-audit-2030.03.18"}
 
 
 async def test_only_the_failed_items_of_a_bulk_are_sent_again(tmp_path):
@@ -264,6 +346,20 @@ async def test_rsyslog_with_mutual_tls(tls, tmp_path):
         await send(sink, [event(user="ann")], tmp_path)
         await until(output.read_bytes)
         assert json.loads(output.read_text().split(" ", 4)[4])["actor"]["user"]["uid"] == "ann"
+
+
+@pytest.mark.parametrize("padding", ["\U0001f600", "\x00", '"\x7fé'])
+async def test_no_padding_keeps_an_ocsf_event_from_syslog(padding):
+    texts = [name for name, value in event().items() if isinstance(value, str)]
+    largest = event(**dict.fromkeys(texts, padding * 5000), resources=[padding * 999] * 99)
+    padded = event(args=padding * 2000, run="r" * 256)
+    sink = sink_of("syslog", url="tcp://127.0.0.1:1", format="ocsf")
+    sink._transmit, sink._host = lambda _: None, b"h" * 64
+    sent = items(sink, [padded, largest])
+    assert not (await sink.send(sent)).refused
+    document = json.loads(sent[0].body)
+    assert document["metadata"]["is_truncated"] and document["unmapped"]["run"] == padded["run"]
+    assert document["unmapped"]["args"].startswith(padding * 100)
 
 
 async def test_a_syslog_receiver_that_times_out_gets_less_at_once(tmp_path):

@@ -33,6 +33,7 @@ class Receipt:
     again: list[Item] = field(default_factory=list)
     refused: list[tuple[Item, str]] = field(default_factory=list)  # for good, and why
     busy: str = ""  # why to wait before sending `again`
+    unconfirmed: Sequence[Item] = ()  # to send again apart from `again`, whose refusals would repeat them
 
 
 class Sink(Protocol):

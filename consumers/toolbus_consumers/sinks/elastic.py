@@ -76,11 +76,15 @@ class Elastic:
 
     def _sort(self, item: Item, status: int, error: Any, receipt: Receipt) -> None:
         reason = f"{error.get('type')}: {error.get('reason')}" if isinstance(error, dict) else str(error)
+        now = int(time.time() * 1000)
         if status == 429 or status >= 500:
             receipt.again.append(item)
-            receipt.busy = reason
+            receipt.busy = self._endpoint.quoted(reason)
+        elif item.stable_time // _DAY != now // _DAY:
+            # The client's clock chose that index, and old ones get closed or blocked.
+            receipt.again.append(item._replace(stable_time=now))
         elif status == 400 and not reason.startswith(_SETUP_FAULTS):
-            receipt.refused.append((item, reason))
+            receipt.refused.append((item, self._endpoint.quoted(reason)))
         else:
             raise self._endpoint.refusal(status, reason)
 

@@ -43,11 +43,13 @@ class Endpoint:
                 "write a proxy as http://host:port. For socks5://, install httpx[socks]."
             ) from None
 
-    async def request(self, method: str, url: str, body: bytes, kind: str = "json") -> tuple[int, Any]:
+    async def request(
+        self, method: str, url: str, body: bytes, kind: str = "json", headers: Mapping[str, str] = {}
+    ) -> tuple[int, Any]:
         """The status and the JSON object of an answer that is not a call to wait."""
         try:
             response = await self._client.request(
-                method, url, content=_once(body), headers=_describing(body, kind)
+                method, url, content=_once(body), headers={**headers, **_describing(body, kind)}
             )
         except (httpx.RequestError, ssl.SSLError) as error:
             for cause in _causes(error):

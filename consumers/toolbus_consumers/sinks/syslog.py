@@ -18,6 +18,7 @@ from toolbus_schemas.settings import SettingsError
 
 # Past its limit, by default 8,096 bytes for rsyslog, a receiver cuts a message or splits it in two.
 MAX_MESSAGE_BYTES = 8000
+MAX_BODY_BYTES = MAX_MESSAGE_BYTES - 128  # the rest is for the header
 
 _URL = re.compile(r"(?P<scheme>tcp|tls)://(?P<host>[\w.-]+|\[[0-9a-f:.]+\])(:(?P<port>\d{1,5}))?/?", re.I)
 _TIMEOUT_SECONDS = 20
