@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
+from collections import OrderedDict, deque
+from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing
 
+from toolbus_consumers.search import REMEMBERED
 from toolbus_schemas import topics
 from toolbus_schemas.bus import Record
 from toolbus_schemas.bus.kafka import KafkaBus
@@ -34,6 +36,25 @@ async def letters(settings: KafkaSettings, since: float | None = None) -> AsyncG
         async for records in scan:
             for record in records:
                 yield _decode(record, record.timestamp)
+
+
+async def latest(
+    found: AsyncIterable[DeadLetter], reason: str | None, limit: int
+) -> tuple[list[DeadLetter], int]:
+    """The last `limit` letters with that reason, and how many there were in all."""
+    kept: deque[DeadLetter] = deque()
+    seen: OrderedDict[str, None] = OrderedDict()  # a record can be reported twice
+    count = 0
+    async for letter in found:
+        if reason in (None, letter["reason"]) and (name := place(letter)) not in seen:
+            count += 1
+            seen[name] = None
+            kept.append(letter)
+            if count > limit:
+                kept.popleft()
+                if count > REMEMBERED:
+                    seen.popitem(last=False)
+    return list(kept), count
 
 
 def _decode(record: Record, time: int) -> DeadLetter:

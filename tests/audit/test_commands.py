@@ -27,6 +27,8 @@ async def invoke(topic, app, *arguments):
 
 async def test_verify_names_the_event_and_its_record(topic):
     values = topic.log.chain(3, closed=True)
+    empty = await invoke(topic, audit.app, "verify")
+    assert empty.exit_code == 2 and "nothing is proven" in empty.stderr
     await topic.write(values)
     assert (await invoke(topic, audit.app, "verify")).exit_code == 0
     await topic.write([altered(values[1], 1, user="x")])
@@ -119,6 +121,25 @@ async def test_search(topic):
         assert (await invoke(topic, audit.app, "search", *bad)).exit_code == 2
 
 
+async def test_until_reads_a_day_further_and_no_more(topic):
+    day_ago = int(time.time() * 1000) - 86_400_000
+    late = event(time=day_ago - 1, decision="undelivered")
+    await topic.write([topic.log.sign(Chain(topic.log.fleet), [late]), b"junk"])
+    found = await invoke(topic, audit.app, "search", "--until", iso(day_ago))
+    assert late["call_id"] in found.stdout and "unreadable" in found.stderr
+    skipped = await invoke(topic, audit.app, "search", "--until", iso(day_ago - 3_600_000))
+    assert (skipped.exit_code, skipped.output) == (0, "No event matches.\n")
+
+
+async def test_what_the_locale_cannot_write_is_escaped(topic):
+    await topic.write([topic.log.sign(Chain(topic.log.fleet), [event(user="名")])])
+    letter = {"time": 5, "topic": "t", "partition": 2, "offset": 7, "size": 1, "excerpt": b"", "reason": "名"}
+    await topic.write([DEAD_LETTER.encode(letter)], topic=topics.dead(topic.log.fleet))
+    invoked = CliRunner(charset="latin-1").invoke
+    for app, *arguments in ((audit.app, "search"), (dead.app, "list"), (dead.app, "show", "t:2:7")):
+        assert "\\u540d" in (await asyncio.to_thread(invoked, app, arguments, env=topic.env)).stdout
+
+
 def test_times():
     assert parse_time("15M", 1000) == 100
     assert parse_time("1970-01-02", 0) == parse_time("1970-01-02T01:00+01:00", 0) == 86400
@@ -129,9 +150,11 @@ def test_times():
 async def test_tail_follows(topic):
     command = [sys.executable, "-m", "toolbus", "audit", "tail", "--user", "ann"]
     chain = Chain(topic.log.fleet)
-    with closing(Child(command, topic.folder, topic.env)) as child:
+    with closing(Child(command, topic.folder, topic.env | {"PYTHONIOENCODING": "latin-1"})) as child:
         for tool in ("first_tool", "second_tool"):
-            await topic.write([topic.log.sign(chain, [event(user="bob"), event(user="ann", tool=tool)])])
+            await topic.write(
+                [topic.log.sign(chain, [event(user="bob"), event(user="ann", run="名", tool=tool)])]
+            )
             await until(lambda tool=tool: tool in child.output())
         assert "bob" not in child.output()
 
@@ -145,10 +168,13 @@ async def test_dead_letters(topic):
 
     lines = (await invoke(topic, dead.app, "list")).stdout.splitlines()
     assert len(lines) == 4 and all(map(str.isprintable, lines)) and "unreadable_letter" in lines[3]
+    cut = await invoke(topic, dead.app, "list", "--limit", "1")
+    assert "unreadable_letter" in cut.stdout and "the latest 1 of 3" in cut.stderr
     listed = json.loads((await invoke(topic, dead.app, "list", "--json", "--reason", "bad_seal")).stdout)
     assert (listed["record"], bytes.fromhex(listed["excerpt"])) == (f"{calls}:2:7", HOSTILE.encode())
 
     shown = (await invoke(topic, dead.app, "show", "2:7")).stdout
     assert "not sealed with this session's key" in shown and shown.replace("\n", "").isprintable()
     assert (await invoke(topic, dead.app, "show", "2:9")).exit_code == 1
+    assert (await invoke(topic, dead.app, "show", "garbage")).exit_code == 2
     assert (await invoke(topic, dead.app, "list", "--reason", "bad_sig")).exit_code == 2

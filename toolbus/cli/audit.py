@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from toolbus.cli.failures import BAD_USAGE, FAILED, fail
+from toolbus.cli.output import say
 
 if TYPE_CHECKING:
     from toolbus_consumers.findings import Finding
@@ -120,11 +121,20 @@ def verify(
     Names each event that was altered, forged, removed or reordered, and says how far each chain is proven.
     Exits with 1 if anything is wrong.
     """
+    import sqlite3
     from dataclasses import asdict
 
     from toolbus_consumers.ocsf import line
 
-    report = _verify_files(files, keys, whole) if files else _verify_topic(keys)
+    try:
+        report = _verify_files(files, keys, whole) if files else _verify_topic(keys)
+    except sqlite3.OperationalError as error:
+        fail(f"Cannot write a temporary file: {error}. Set TMPDIR to a folder with room.", BAD_USAGE)
+    if report.ok and not report.chains:
+        fail(
+            f"There is no audit batch in {'these files' if files else 'the topic'}, so nothing is proven.",
+            BAD_USAGE,
+        )
     if as_json:
         print(line({"ok": report.ok, **asdict(report)}).decode())
     else:
@@ -144,8 +154,6 @@ def _verify_files(paths: list[Path], keys: Path | None, whole: bool) -> "Report"
         report = verify_files(files, key_file, whole)
     except OSError as error:
         fail(f"Cannot read {error.filename}: {error.strerror}.", BAD_USAGE)
-    if report.ok and not report.chains:
-        fail("These files hold no audit batch, so they prove nothing.", BAD_USAGE)
     report.notes.extend(f"{file} is not a .jsonl file, and was not read." for file in skipped)
     return report
 
@@ -203,7 +211,7 @@ def _print_report(report: "Report") -> None:
     verdict = "OK" if report.ok else f"FAILED, {report.finding_count} finding(s)"
     lines.append(f"{verdict}: {report.events} genuine event(s) in {len(report.chains)} chain(s).")
     lines.append("A chain that was removed whole would not show: compare the chains with an earlier report.")
-    print("\n".join(visible(line, 0) for line in lines))
+    say("\n".join(visible(line, 0) for line in lines))
 
 
 @app.command()
@@ -243,7 +251,7 @@ def search(
     elif as_json:
         print(*map(_json, events), sep="\n")
     else:
-        print(*(timeline(events) if run else table([HEADINGS, *map(row, events)])), sep="\n")
+        say("\n".join(timeline(events) if run else table([HEADINGS, *map(row, events)])))
     if count > limit:
         print(f"These are the latest {limit} of {count}. Raise --limit for more.", file=sys.stderr)
     if damaged:
@@ -277,7 +285,8 @@ def tail(
         async with aclosing(matching(settings, query, _warn, follow=True)) as found:
             async for events in found:
                 lines = map(_json, events) if as_json else table(map(row, events), widths)
-                print(*lines, sep="\n", flush=True)
+                say("\n".join(lines))
+                sys.stdout.flush()
 
     if not as_json:
         print(*table([HEADINGS], widths), flush=True)

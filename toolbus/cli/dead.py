@@ -1,5 +1,6 @@
 """`toolbus dead`: records that could not be decoded or authenticated."""
 
+import re
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 from toolbus.cli.audit import Json, Since, moment
 from toolbus.cli.failures import BAD_USAGE, fail
+from toolbus.cli.output import say
 
 if TYPE_CHECKING:
     from toolbus_schemas.events import DeadLetter
@@ -29,7 +31,7 @@ def list_letters(
     """List dead letters, oldest first. With --json, each is one line."""
     import uvloop
 
-    from toolbus_consumers.dead import MEANINGS, letters, place
+    from toolbus_consumers.dead import MEANINGS, latest, letters, place
     from toolbus_consumers.search import iso, table
     from toolbus_schemas.settings import KafkaSettings
     from toolbus_schemas.text import visible
@@ -37,23 +39,17 @@ def list_letters(
     if reason is not None and reason.lower() not in MEANINGS:
         fail(f"--reason is one of {', '.join(MEANINGS)}.", BAD_USAGE)
 
-    async def latest() -> "list[DeadLetter]":
-        kept: dict[str, DeadLetter] = {}  # by place, since a record can be reported twice
-        async for letter in letters(KafkaSettings.load(), moment(since)):
-            if reason is None or letter["reason"] == reason.lower():
-                kept.setdefault(place(letter), letter)
-                if len(kept) > limit:
-                    del kept[next(iter(kept))]
-        return list(kept.values())
-
-    found = uvloop.run(latest())
+    every = letters(KafkaSettings.load(), moment(since))
+    found, count = uvloop.run(latest(every, reason and reason.lower(), limit))
     if not found:
         print("No dead letter matches.", file=sys.stderr)
     elif as_json:
         print(*map(_json, found), sep="\n")
     else:
         rows = [(iso(o["time"]), visible(place(o)), visible(o["reason"]), str(o["size"])) for o in found]
-        print(*table([("TIME", "RECORD", "REASON", "BYTES"), *rows]), sep="\n")
+        say("\n".join(table([("TIME", "RECORD", "REASON", "BYTES"), *rows])))
+    if count > limit:
+        print(f"These are the latest {limit} of {count}. Raise --limit for more.", file=sys.stderr)
 
 
 @app.command()
@@ -72,6 +68,11 @@ def show(
     from toolbus_schemas.settings import KafkaSettings
     from toolbus_schemas.text import visible
 
+    if not re.fullmatch(r"(.+:)?[0-9]+:[0-9]+", record):
+        fail(
+            f'"{visible(record)}" is not a record: write TOPIC:PARTITION:OFFSET or PARTITION:OFFSET.',
+            BAD_USAGE,
+        )
     settings = KafkaSettings.load()
 
     async def find() -> "DeadLetter | None":
@@ -91,7 +92,7 @@ def show(
         ("bytes", str(letter["size"])),
         ("starts", repr(letter["excerpt"])[1:]),
     ]
-    print(_json(letter) if as_json else "\n".join(table(rows)))
+    say(_json(letter) if as_json else "\n".join(table(rows)))
 
 
 def _json(letter: "DeadLetter") -> str:
