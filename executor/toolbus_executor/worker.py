@@ -50,6 +50,7 @@ class Status:
     lag: int
     unknown_outcomes: int
     waiting_approvals: int
+    refused: bool = False  # Kafka refuses its credentials
 
 
 class Worker:
@@ -142,6 +143,7 @@ class Worker:
             lag=self._group.lag(),
             unknown_outcomes=self._upkeep.unknown_outcomes,
             waiting_approvals=self._upkeep.waiting_approvals,
+            refused=self._group.refused(),
         )
 
     async def _assemble(self, stack: AsyncExitStack) -> None:

@@ -3,10 +3,12 @@
 To use it elsewhere, import the `secured` fixture into the test module or its conftest.py.
 """
 
+import asyncio
 import base64
 import datetime
 import ipaddress
 import json
+import struct
 import time
 from contextlib import aclosing
 
@@ -27,7 +29,7 @@ from toolbus_schemas.bus.cluster import Cluster
 from toolbus_schemas.settings import KafkaSettings
 
 # These may do nothing until they are granted ACLs. The user "admin" may do everything.
-USERS = ["executor", "auditor", "research", "billing"]
+USERS = ["executor", "auditor", "research", "billing", "greedy"]
 KEY_PASSWORD = "key-password"
 
 _MODULES = "org.apache.kafka.common.security"
@@ -110,6 +112,7 @@ class Secured(Kafka):
             "listener.name.sasl_plaintext.sasl.enabled.mechanisms": "SCRAM-SHA-512",
             # So that a test sees the broker end a session, as it does when a token expires.
             "listener.name.sasl_ssl.oauthbearer.connections.max.reauth.ms": 1000,
+            "listener.name.sasl_plaintext.scram-sha-512.connections.max.reauth.ms": 1000,
         }
         for listener in ("sasl_ssl", "sasl_plaintext"):
             for mechanism, login in logins.items():
@@ -143,6 +146,16 @@ class Secured(Kafka):
                 )
                 response = await cluster.send(cluster.nearest, request)
                 assert response.creation_responses[0][0] == 0, response
+
+    async def limit(self, user, quota, rate):
+        """Set a quota with AlterClientQuotas version 0, which aiokafka lacks."""
+        kind, name, key = (struct.pack(">h", len(text)) + text.encode() for text in ("user", user, quota))
+        request = struct.pack(">hhihii", 49, 0, 1, 0, 1, 1) + kind + name
+        request += struct.pack(">i", 1) + key + struct.pack(">d??", rate, False, False)
+        reader, writer = await asyncio.open_connection(*self.bootstrap.split(":"))
+        writer.write(struct.pack(">i", len(request)) + request)
+        assert (await reader.readexactly(18))[16:] == b"\0\0"
+        writer.close()
 
 
 @pytest.fixture(scope="module")

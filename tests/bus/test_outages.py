@@ -30,7 +30,7 @@ async def unreachable(publisher):
     return not await publisher.reachable()
 
 
-async def test_everything_carries_on_after_a_crash_and_two_lines_are_logged(fleet, own_kafka, caplog):
+async def test_everything_carries_on_after_a_crash_and_each_cause_is_logged_once(fleet, own_kafka, caplog):
     caplog.set_level(logging.INFO)
     publisher, group, tail = await fleet.publisher(), await fleet.group(), await fleet.tail(fleet.results)
     await deliver(publisher, fleet.calls, 0, [b"before"])
@@ -61,10 +61,10 @@ async def test_everything_carries_on_after_a_crash_and_two_lines_are_logged(flee
     assert await read_until(group, b"4") == numbered(range(5))
     await group.close()
     assert (await fleet.state()).committed == {0: 1}
-    assert [(record.levelname, record.message[:13]) for record in caplog.records] == [
-        ("WARNING", "Kafka is lost"),
-        ("INFO", "Kafka is back"),
-    ]
+    lost, *other_causes, back = caplog.messages
+    assert (lost[:13], back) == ("Kafka is lost", "Kafka is back.")
+    assert all(line.startswith("Kafka is still lost") for line in other_causes)
+    assert caplog.text.count("connection refused") == 1
 
 
 async def test_a_record_that_can_wait_long_keeps_no_other_from_expiring(fleet, own_kafka, monkeypatch):

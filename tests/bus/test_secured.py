@@ -2,18 +2,25 @@ import asyncio
 import base64
 import json
 import logging
+import time
 from contextlib import AsyncExitStack
 
 import pytest
 from typer.testing import CliRunner
 
 from tests.bus.helpers import Fleet, deliver, read, read_until, values
-from tests.bus.secured import KEY_PASSWORD, Authority, secured, token  # noqa: F401
+from tests.bus.secured import KEY_PASSWORD, Authority, password, secured, token  # noqa: F401
+from tests.cli.shell import shell  # noqa: F401
+from tests.fleet import Fleet as WholeFleet
 from tests.fleet import until
+from tests.ledger.shop import Shop
+from toolbus import Client
 from toolbus.cli.topics import app
+from toolbus.serving.board import Board, Report
 from toolbus_schemas import topics
 from toolbus_schemas.bus import BusError
 from toolbus_schemas.bus.admin import describe_topics
+from toolbus_schemas.bus.cluster import Health, Unreachable
 
 
 @pytest.fixture
@@ -125,7 +132,9 @@ async def test_a_token_endpoint_is_asked_once_with_the_clients_credentials(broke
 
 async def test_each_mismatch_with_the_listener_names_its_setting(broker, fleet_name, tmp_path):
     plaintext = {"kafka": broker.bootstrap_for("SASL_PLAINTEXT"), "kafka_ca_file": None, "kafka_tls": False}
+    certificate, key = Authority(tmp_path, "foreign").issue("agent")
     for settings, remedy in [
+        (broker.tls() | {"kafka_cert_file": certificate, "kafka_key_file": key}, "TOOLBUS_KAFKA_CERT_FILE"),
         (broker.tls() | {"kafka_ca_file": Authority(tmp_path, "other").file}, "not trusted.*KAFKA_CA_FILE"),
         (broker.tls() | {"kafka": broker.bootstrap_for("SSL").replace("127.0.0.1", "localhost")}, "mismatch"),
         ({"kafka": broker.bootstrap_for("SSL")}, "TOOLBUS_KAFKA_TLS"),
@@ -194,3 +203,120 @@ async def test_a_service_is_kept_to_its_own_topics(principals, fleet_name):
     sent = [publisher.send(topic, 0, None, b"event") for topic in targets]
     assert await asyncio.gather(*sent) == [False, False, False, True]
     assert await principals["auditor"].scan(audit) == []
+
+
+async def allow(broker, fleet_name, user, **operations):
+    """Grant, on the topics whose names go on with each key, that operation."""
+    acl = {"resource": "topic", "pattern": "prefixed"}
+    for name, operation in operations.items():
+        await broker.grant(user, [acl | {"name": f"{fleet_name}.{name}", "operation": operation}])
+    await acls_are_in_force(broker, fleet_name)
+
+
+@pytest.fixture
+async def whole(broker, fleet_name, redis_server, tmp_path):
+    async with WholeFleet(fleet_name, broker.bootstrap, redis_server.url, tmp_path) as fleet:
+        yield fleet
+
+
+async def test_an_executor_is_unready_until_its_password_file_is_right(
+    broker, whole, tmp_path, monkeypatch, caplog
+):
+    file, shop, board = tmp_path / "secrets" / "kafka-password", Shop(), Board(1, 30)
+    file.parent.mkdir()
+    file.write_text(password("admin"))
+    login = {"kafka_sasl": "SCRAM-SHA-512", "kafka_username": "admin", "kafka_tls": False}
+    with monkeypatch.context() as patch:
+        patch.setenv("TOOLBUS_SECRETS_DIR", str(file.parent))
+        worker = await whole.worker(shop.tools, kafka=broker.bootstrap_for("SASL_PLAINTEXT"), **login)
+
+    def unready():
+        board.post(0, Report("serving", worker.status()))
+        return board.not_ready()
+
+    file.write_text("stale")
+    assert await until(unready) == ["process 1: Kafka refuses the credentials"]
+    assert "refused the credentials" in caplog.text and not board.not_live()
+    file.write_text(password("admin"))
+    await until(lambda: not unready())
+    assert (await (await whole.client()).run(whole.session()).call("ship", {"name": "a"})).ok
+
+
+def test_each_cause_of_an_outage_is_logged_once_whichever_broker_gives_it(caplog):
+    health = Health()
+    for _ in range(2):
+        health.answered()
+        for port, cause in enumerate(["down", "down", "refusing", "down", "refusing"]):
+            health.failed(time.monotonic() + 1, [Unreachable(("broker", port), cause)])
+    assert [line.split()[-1] for line in caplog.messages] == ["down", "refusing"] * 2
+
+
+async def test_the_end_of_a_session_is_no_outage(broker, fleet_name, tmp_path, caplog):
+    (tmp_path / "token").write_text(token("admin"))
+    async with Fleet(fleet_name, **oauth(broker, kafka_token_file=tmp_path / "token")) as fleet:
+        publisher = await fleet.publisher()
+        assert await publisher.send(fleet.calls, 0, None, b"first")
+        await asyncio.sleep(1.1)  # both its sessions are over by then
+        assert await publisher.reachable()
+        assert await publisher.send(fleet.calls, 0, None, b"second")
+    assert not caplog.records
+
+
+async def test_a_refusal_after_an_unanswered_attempt_is_not_certain(broker, fleet_name, tmp_path):
+    file = tmp_path / "token"
+    file.write_text(token("admin"))
+    async with Fleet(fleet_name, **oauth(broker, kafka_token_file=file)) as fleet:
+        publisher = await fleet.publisher()
+        assert await publisher.send(fleet.calls, 0, None, b"as admin")
+        file.write_text(token("nobody"))
+        while await (cut_off := publisher.send(fleet.calls, 0, None, b"as nobody")):
+            await asyncio.sleep(0.1)
+        assert publisher.refusals[cut_off].maybe_stored
+
+
+async def test_a_refused_call_ends_at_once_and_is_none_only_if_nothing_can_have_run(broker, whole):
+    await allow(broker, whole.name, "research", calls="Read", results="Read")
+    async with (
+        Client("research", fleet=whole.name, **broker.login("research")) as client,
+        asyncio.timeout(60),
+    ):
+        run = client.run(whole.session(service="research"))
+        alone = await run.call("ship", timeout=600)
+        repeats = await asyncio.gather(
+            run.call("ship", timeout=600, step="1"),
+            run.call("ship", timeout=600, idempotency_key="k"),
+            run.resume(alone.call_id, timeout=600),
+        )
+    assert (alone.code, alone.effect) == ("RETRYABLE", "none")
+    assert {(result.code, result.effect) for result in repeats} == {("OUTCOME_UNKNOWN", "unknown")}
+    assert all("Kafka denies this access" in result.message for result in (alone, *repeats))
+
+
+async def test_quotas_are_waited_out_and_named_once(broker, fleet_name, caplog):
+    await broker.limit("greedy", "producer_byte_rate", 50_000)
+    await broker.limit("greedy", "consumer_byte_rate", 1000)
+    await allow(broker, fleet_name, "greedy", calls="Write", call="Read")
+    async with Fleet(fleet_name, **broker.login("greedy")) as fleet:
+        publisher, tail = await fleet.publisher(), await fleet.tail(fleet.calls)
+        assert await publisher.send(fleet.calls, tail.partition, None, bytes(600_000))
+        # Its time is up before the 2 s that the broker asks for, so it never leaves.
+        assert not await publisher.send(fleet.calls, tail.partition, None, b"held", expires=time.time() + 0.1)
+        assert await publisher.send(fleet.calls, tail.partition, None, b"after")
+        await until(lambda: "fetch" in caplog.text)
+        # Minutes of asked-for silence must not look like a stuck consumer.
+        assert tail._reader.cursors[tail.partition].heard_at > time.monotonic()
+    assert sorted(line.split()[-4] for line in caplog.messages) == ["fetch", "produce"]
+
+
+async def test_doctor_names_each_missing_acl(broker, whole, shell):  # noqa: F811
+    async def said(*arguments, **env):
+        login = {f"TOOLBUS_{name.upper()}": str(value) for name, value in broker.login("billing").items()}
+        ran = await shell("doctor", "--json", *arguments, TOOLBUS_FLEET=whole.name, **login, **env)
+        return next(f"{c['status']}: {c['detail']}" for c in ran.json["checks"] if c["check"] == "kafka ACLs")
+
+    name, executing = whole.name, {key: whole.env[key] for key in ("TOOLBUS_EXECUTOR_KEYS", "TOOLBUS_REDIS")}
+    await allow(broker, name, "billing", calls="Read", audit="Read", dead="Write")
+    lacks = await said("--service", "billing")
+    assert lacks.startswith(f"failed: This user lacks Read on {name}.results.billing, Write on {name}.calls.")
+    lacks = await said(**executing)
+    assert lacks.startswith(f"failed: This user lacks Write on {name}.audit, Write on {name}.results.*.")

@@ -32,7 +32,8 @@ def test_a_produce_response_gives_each_partition_its_code():
     response = ProduceResponse_v7(
         [("a", [(1, 0, 7, -1, 0), (2, 6, -1, -1, -1)]), ("b", [(1, -1, 0, 0, 0)])], 9
     )
-    assert Produced.decode(BytesIO(response.encode())) == {("a", 1): 0, ("a", 2): 6, ("b", 1): -1}
+    produced = Produced.decode(BytesIO(response.encode()))
+    assert (produced, produced.throttle_ms) == ({("a", 1): 0, ("a", 2): 6, ("b", 1): -1}, 9)
 
 
 def test_a_fetch_response_is_read_past_aborted_transactions_and_missing_records():
@@ -46,11 +47,12 @@ def test_a_fetch_response_is_read_past_aborted_transactions_and_missing_records(
     assert Fetched.decode(BytesIO(response.encode())) == (
         0,
         [(0, 0, 2**40, b"first"), (1, 1, -1, b""), (2, 0, 9, b""), (3, 0, 4, b"last")],
+        0,
     )
 
 
 def test_a_fetch_response_may_have_no_topic():
-    assert Fetched.decode(BytesIO(FetchResponse_v11(250, 70, 0, []).encode())) == (70, [])
+    assert Fetched.decode(BytesIO(FetchResponse_v11(250, 70, 0, []).encode())) == (70, [], 250)
 
 
 def test_a_broker_that_is_too_old_is_named_as_the_cause():

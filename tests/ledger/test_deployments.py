@@ -14,8 +14,9 @@ from redis.exceptions import ConnectionError
 from tests.fleet import until
 from tests.ledger.shop import open_shop
 from tests.servers import Cluster, Sentinel, Standalone
+from toolbus.serving.store import check_store
 from toolbus_executor.ledger import Ledger
-from toolbus_executor.ledger.store import check_store, open_store
+from toolbus_executor.ledger.store import open_store
 from toolbus_schemas.settings import ExecutorSettings, SettingsError
 
 # A process that is killed loses nothing that it wrote, so these tests need not wait for the disk.
@@ -349,7 +350,7 @@ async def test_a_ledger_closes_while_its_shards_connect(redis, fleet_name):
     settings = ExecutorSettings.load(kafka="127.0.0.1:1", executor_keys="unused", redis=redis.url)
     for turns in range(2, 12):
         store = open_store(settings)
-        await check_store(store)
+        await check_store(store, fleet_name)
         ledger = Ledger(store, fleet_name, 8, time.time, lambda _: None)
         for shard in ledger.shards:
             ledger.ask(shard, "tick")
@@ -367,10 +368,10 @@ async def test_one_primary_that_evicts_is_refused(shop, redis):
     async with AsyncExitStack() as stack:
         store = open_store(shop.fleet.settings())
         stack.push_async_callback(store.close)
-        await check_store(store)
+        await check_store(store, shop.fleet.name)
         primary.command("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
         try:
             with pytest.raises(SettingsError, match="maxmemory-policy noeviction"):
-                await check_store(store)
+                await check_store(store, shop.fleet.name)
         finally:
             primary.command("CONFIG", "SET", "maxmemory-policy", "noeviction")

@@ -49,6 +49,16 @@ def refusal(role, **overrides):
     return str(error)
 
 
+def test_only_a_credential_from_the_secrets_folder_is_read_again(environment):
+    write("secrets/redis", "redis://old:p%40ss@redis")
+    environment(TOOLBUS_SECRETS_DIR="secrets")
+    mounted, given = ExecutorSettings.load(**EXECUTOR | {"redis": None}), ExecutorSettings.load(**EXECUTOR)
+    write("secrets/redis", "redis://new:word@redis\n")
+    assert (mounted.redis_login(), given.redis_login()) == (["new", "word"], ["", ""])
+    Path("secrets/redis").unlink()
+    assert mounted.redis_login() == ["old", "p@ss"]
+
+
 def test_each_source_outranks_the_next(environment):
     write(".toolbus/env", "TOOLBUS_FLEET=dev-file")
     assert FleetSettings.load().fleet == "dev-file"

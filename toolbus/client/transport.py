@@ -14,9 +14,10 @@ from opentelemetry.trace import Span, Tracer
 
 from toolbus.sessions import Session
 from toolbus_schemas import topics
-from toolbus_schemas.bus import BusError, Headers, Publisher, Record, Tail
+from toolbus_schemas.bus import BusError, Headers, Publisher, Record, Refusal, Tail
+from toolbus_schemas.catalog import Builtin
 from toolbus_schemas.codes import Code
-from toolbus_schemas.events import HINT, HINTS, Outcome, encode_call, open_result
+from toolbus_schemas.events import CALL_BODY, HINT, HINTS, Outcome, encode_call, open_result
 from toolbus_schemas.framing import Rejected
 from toolbus_schemas.telemetry import end_span, headers_of, sender_of, start_messaging_span
 
@@ -176,6 +177,10 @@ class Transport:
         """One timer for all deadlines costs far less than one for each call."""
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
+            if refusals := self._publisher.refusals:
+                for flight in list(self._flights.values()):
+                    if flight.delivery and (refusal := refusals.get(flight.delivery)):
+                        self._land(flight, _refused(flight, refusal))
             limit = self.clock() * 1000 - _GRACE_MS
             for flight in [flight for flight in self._flights.values() if flight.deadline < limit]:
                 self._land(flight, _silence(flight, "No executor answered before the deadline."))
@@ -185,6 +190,16 @@ class Transport:
             await asyncio.sleep(60)
             with suppress(BusError):
                 self._partitions = await self._publisher.partitions(self._topic)
+
+
+def _refused(flight: Flight, refusal: Refusal) -> Outcome:
+    message = f"The call was refused on its way. {refusal.cause}"
+    (host_key, _, _, _, step), _ = CALL_BODY.split(flight.body)
+    # These may stand for a write that an earlier call has made, which only the fleet knows.
+    repeats = host_key or step or flight.tool == Builtin.RESUME
+    if flight.reads or not (refusal.maybe_stored or repeats):
+        return Outcome(Code.RETRYABLE, "none", reason="kafka_refused", message=message)
+    return Outcome(Code.OUTCOME_UNKNOWN, "unknown", reason="kafka_refused", message=message)
 
 
 def _silence(flight: Flight, message: str) -> Outcome:

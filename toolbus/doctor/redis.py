@@ -3,17 +3,12 @@
 import asyncio
 import time
 
-from toolbus_executor.ledger import key_prefix
-from toolbus_executor.ledger.store import FAILURES, TIMEOUT_SECONDS, Store, check_store, open_store
+from toolbus.serving.store import check_store, explain, probe
+from toolbus_executor.ledger.store import FAILURES, TIMEOUT_SECONDS, Store, open_store
 from toolbus_schemas.settings import ExecutorSettings, SettingsError
 
 from .checks import Check, clock_check, skew
 
-# What the ledger's script needs beyond plain commands. Its write deletes a key that never exists.
-_PROBE = """
-redis.call('INFO', 'server') redis.call('EXISTS', KEYS[1]) redis.call('DEL', KEYS[1])
-return redis.call('TIME')
-"""
 _NEARLY_FULL = 0.8
 
 
@@ -25,15 +20,14 @@ async def check_redis(settings: ExecutorSettings | None) -> list[Check]:
     except SettingsError as error:
         return [Check("failed", "redis", str(error))]
     try:
-        await check_store(store)
+        await check_store(store, settings.fleet)
         async with asyncio.timeout(4 * TIMEOUT_SECONDS):
-            skews = [await _skew(store, key_prefix(settings.fleet, n)) for n in range(store.shards)]
+            skews = [await _skew(store, settings.fleet, n) for n in range(store.shards)]
             memory = await _memory(store)
     except SettingsError as error:
         return [Check("failed", "redis", str(error))]
     except FAILURES as error:
-        remedy = f"Allow this user EVAL, EVALSHA, INFO, TIME, @read, @write and the keys {settings.fleet}:*."
-        return [Check("failed", "redis", f"A script cannot run: {str(error) or 'no answer'}. {remedy}")]
+        return [Check("failed", "redis", explain(error, settings.fleet))]
     finally:
         await store.close()
     return [
@@ -43,10 +37,9 @@ async def check_redis(settings: ExecutorSettings | None) -> list[Check]:
     ]
 
 
-async def _skew(store: Store, key: str) -> float:
+async def _skew(store: Store, fleet: str, shard: int) -> float:
     asked = time.time()
-    seconds, microseconds = await store.redis.eval(_PROBE, 1, key)
-    return skew(int(seconds) + int(microseconds) / 1e6, asked, time.time())
+    return skew(await probe(store, fleet, shard), asked, time.time())
 
 
 async def _memory(store: Store) -> Check:

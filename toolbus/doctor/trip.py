@@ -20,6 +20,7 @@ _REMEDIES = {
     "deadline": f"The executors lag, or their clock is ahead. {_CLOCKS}",
     "clock_skew": _CLOCKS,
     "session_expired": f"Get a new one. If it is new: {_CLOCKS}",
+    "kafka_refused": "",  # its message has the remedy
     "no_ledger": "The executors cannot use Redis: run `toolbus doctor` with their settings.",
 }
 _KEYS = "Give the issuer and the executors the same TOOLBUS_FLEET, key files from one folder, and NTP."

@@ -78,4 +78,6 @@ def _stalled(report: Report, silence: float, limit: float) -> str | None:
 def _unready(report: Report, silence: float, limit: float) -> str | None:
     if report.phase != "serving" or report.status is None:
         return report.phase
+    if report.status.refused:
+        return "Kafka refuses the credentials"
     return _stalled(report, silence, limit) or (None if report.status.ready else "Redis does not answer")

@@ -13,7 +13,7 @@ from typing import Any
 import uvloop
 from opentelemetry import trace
 
-from toolbus_executor.ledger.store import Store, check_store, open_store
+from toolbus_executor.ledger.store import Store, open_store
 from toolbus_executor.secrets import Secrets
 from toolbus_executor.toolbox import Toolbox
 from toolbus_executor.worker import Worker, declared_secrets
@@ -28,6 +28,7 @@ from .board import REPORT_SECONDS, Board, Phase, Report
 from .errors import EXPLAINED, ExecutorFailed, summary
 from .forks import own_children
 from .monitor import monitored
+from .store import check_store
 from .tally import Tally
 
 log = logging.getLogger("toolbus")
@@ -93,7 +94,7 @@ async def execute(
             stack.push_async_callback(store.close)
             worker = Worker(toolbox, settings, keys, KafkaBus(settings), store, secrets, reporter.tally)
             stack.enter_context(reporter.following(worker))
-            if not await _start(stack, worker, store):
+            if not await _start(stack, worker, store, settings.fleet):
                 return
             # All that start-up made lives for good, and calls make few cycles: collect less, and less often.
             gc.freeze()
@@ -114,7 +115,7 @@ async def execute(
         raise ExecutorFailed(f"The executor {'cannot start' if starting else 'failed'}: {cause}") from None
 
 
-async def _start(stack: AsyncExitStack, worker: Worker, store: Store) -> bool:
+async def _start(stack: AsyncExitStack, worker: Worker, store: Store, fleet: str) -> bool:
     """False if a signal came first. A start that hangs, say in the lifespan, is not waited for."""
     loop = asyncio.get_running_loop()
 
@@ -127,7 +128,7 @@ async def _start(stack: AsyncExitStack, worker: Worker, store: Store) -> bool:
         async with asyncio.timeout(None) as patience:
             for number in (signal.SIGTERM, signal.SIGINT):
                 loop.add_signal_handler(number, stop, number)
-            await check_store(store)
+            await check_store(store, fleet)
             await stack.enter_async_context(worker)
     except TimeoutError:
         if not patience.expired():

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from toolbus_schemas.bus import Headers, Record
+from toolbus_schemas.bus import Headers, Record, Refusal
 
 
 class MemoryRecord(NamedTuple):
@@ -54,6 +54,9 @@ class MemoryReader:
     def stuck(self) -> bool:
         return False
 
+    def refused(self) -> bool:
+        return False
+
     async def close(self) -> None:
         self._readers.remove(self)
 
@@ -63,6 +66,7 @@ class MemoryBus:
 
     def __init__(self) -> None:
         self.records: defaultdict[str, list[MemoryRecord]] = defaultdict(list)
+        self.refusals: dict[asyncio.Future[bool], Refusal] = {}
         self._readers: defaultdict[str, list[MemoryReader]] = defaultdict(list)
 
     async def publisher(self) -> MemoryBus:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter, deque
+from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha1
 from importlib.resources import files
@@ -11,17 +12,12 @@ from urllib.parse import unquote, urlsplit
 from hiredis import pack_command
 from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.cluster import ClusterNode
-from redis.asyncio.connection import parse_url
+from redis.asyncio.connection import SSLConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import (
-    AuthenticationError,
-    NoScriptError,
-    RedisClusterException,
-    RedisError,
-    ResponseError,
-)
+from redis.credentials import CredentialProvider
 from redis.exceptions import ConnectionError as ConnectionLost
+from redis.exceptions import NoScriptError, RedisClusterException, RedisError
 
 from toolbus_schemas.settings import ExecutorSettings, SettingsError
 
@@ -46,6 +42,10 @@ _TLS_FILES = {
     "ssl_certfile": "redis_cert_file",
     "ssl_keyfile": "redis_key_file",
 }
+
+
+class NoMajority(ConnectionError):
+    """The sentinels name no primary. Its cause is the error of one of them, if any failed."""
 
 
 class Store:
@@ -106,11 +106,14 @@ class ClusterStore(Store):
 
     def __init__(self, nodes: list[tuple[str, int]], options: dict[str, Any]) -> None:
         startup = [ClusterNode(host, port) for host, port in nodes]
-        super().__init__(
-            RedisCluster(
-                startup_nodes=startup, require_full_coverage=False, dynamic_startup_nodes=False, **options
-            )
+        cluster = RedisCluster(
+            startup_nodes=startup, require_full_coverage=False, dynamic_startup_nodes=False, **options
         )
+        if options.get("ssl"):
+            cluster.nodes_manager.connection_kwargs["connection_class"] = _RenewingConnection
+            for node in cluster.nodes_manager.startup_nodes.values():
+                node.connection_class = _RenewingConnection
+        super().__init__(cluster)
 
     async def run(self, prefix: str, arguments: list[bytes], starts_write: bool) -> Any:
         try:
@@ -132,7 +135,7 @@ class SentinelStore(Store):
     """A deposed primary takes writes until it is told, so the sentinels confirm each start of a write."""
 
     def __init__(self, sentinels: list[Redis], name: str, options: dict[str, Any]) -> None:
-        super().__init__(Redis(**options))
+        super().__init__(Redis(**options))  # until the primary is known
         self._sentinels, self._name, self._options = sentinels, name, options
         self._address: tuple[str, int] | None = None
         self._doubted = True
@@ -162,7 +165,7 @@ class SentinelStore(Store):
             host, port = address = await self._primary()
             self._doubted = False
             if address != self._address:
-                old, self.redis = self.redis, Redis(host=host, port=port, **self._options)
+                old, self.redis = self.redis, _server(host, port, self._options)
                 self._address, self._idle = address, deque()
                 await old.aclose()
         return self._address
@@ -170,18 +173,18 @@ class SentinelStore(Store):
     async def _primary(self) -> tuple[str, int]:
         """The address that most sentinels give. Two majorities overlap, so executors cannot disagree."""
         votes: Counter[tuple[str, int]] = Counter()
-        cause = f"they know no primary named {self._name}"
+        cause, error = f"they know no primary named {self._name}", None
         asks = [asyncio.ensure_future(self._ask(sentinel)) for sentinel in self._sentinels]
         for ask in asyncio.as_completed(asks):
             answer = await ask
             if isinstance(answer, Exception):
-                cause = str(answer) or "no answer"
+                cause, error = str(answer) or "no answer", answer
             elif answer:
                 address = (answer[0].decode(), int(answer[1]))
                 votes[address] += 1
                 if votes[address] > len(self._sentinels) / 2:
                     return address
-        raise ConnectionError(f"no majority of the sentinels answers: {cause}")
+        raise NoMajority(f"no majority of the sentinels answers: {cause}") from error
 
     async def _ask(self, sentinel: Any) -> Any:
         try:
@@ -189,6 +192,36 @@ class SentinelStore(Store):
                 return await sentinel.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._name)
         except FAILURES as error:
             return error
+
+
+class _RenewingConnection(SSLConnection):
+    """Looks at the certificate files at each connect. redis-py's own does so only at its first."""
+
+    def _connection_arguments(self) -> Any:
+        # While the old context is held, redis-py hands it out again unless a file has changed.
+        _held, self.ssl_context.context = self.ssl_context.context, None
+        return super()._connection_arguments()
+
+
+class _Login(CredentialProvider):
+    """Asks for the user and the password at each connect."""
+
+    def __init__(self, current: Callable[[], list[str]], username: str = "", password: str = "") -> None:
+        self._current, self._username, self._password = current, username, password
+
+    async def get_credentials_async(self) -> Any:
+        username, password = self._current()
+        username, password = username or self._username, password or self._password
+        if username:
+            return username, password
+        return (password,) if password else ()
+
+
+def _server(host: str, port: int, options: dict[str, Any]) -> Redis:
+    redis = Redis(host=host, port=port, **options)
+    if options.get("ssl"):
+        redis.connection_pool.connection_class = _RenewingConnection
+    return redis
 
 
 def open_store(settings: ExecutorSettings) -> Store:
@@ -211,10 +244,8 @@ def _open_store(settings: ExecutorSettings) -> Store:
         parse_url(f"{scheme}://{credentials}{at}{'' if mode else url.path}?{url.query}")
     )
     options.pop("connection_class", None)
-    if settings.redis_username:
-        options["username"] = settings.redis_username
-    if settings.redis_password:
-        options["password"] = settings.redis_password.get_secret_value()
+    in_url = options.pop("username", ""), options.pop("password", "")  # its query may hold them too
+    options["credential_provider"] = _Login(settings.redis_login, *in_url)
     if scheme == "rediss":
         # redis-py takes no context. It reads the files as it connects, and its errors name none of them.
         settings.load_tls("redis", options.get("ssl_password", ""))
@@ -230,42 +261,7 @@ def _open_store(settings: ExecutorSettings) -> Store:
     if mode == "cluster":
         return ClusterStore(nodes, options | {"socket_timeout": TIMEOUT_SECONDS / 2})
     if mode == "sentinel":
-        secret = settings.redis_sentinel_password
-        own: dict[str, Any] = options | {
-            "username": None,
-            "password": secret.get_secret_value() if secret else None,
-            "db": 0,
-        }
-        sentinels = [Redis(host=host, port=port, **own) for host, port in nodes]
+        own = options | {"credential_provider": _Login(settings.sentinel_login), "db": 0}
+        sentinels = [_server(host, port, own) for host, port in nodes]
         return SentinelStore(sentinels, unquote(url.path.strip("/")), options)
-    return Store(Redis(host=nodes[0][0], port=nodes[0][1], **options))
-
-
-def unsafe_settings(info: dict[str, Any]) -> list[str]:
-    """What would make this server forget a claim."""
-    problems = []
-    if int(str(info["redis_version"]).split(".")[0]) < 7:
-        problems.append(f"Redis is version {info['redis_version']}: toolbus needs 7 or later.")
-    if info.get("maxmemory_policy", "noeviction") != "noeviction":
-        problems.append(f"Redis evicts keys ({info['maxmemory_policy']}): set maxmemory-policy noeviction.")
-    if not info.get("aof_enabled") and not info.get("connected_slaves"):
-        problems.append("Redis would forget claims in a crash: set appendonly yes, or add a replica.")
-    return problems
-
-
-async def check_store(store: Store) -> None:
-    try:
-        async with asyncio.timeout(2 * TIMEOUT_SECONDS):
-            infos = await store.infos()
-    except FAILURES as error:
-        message = f"Cannot use the Redis of TOOLBUS_REDIS: {str(error).rstrip('. ') or 'no answer'}."
-        if not isinstance(error, AuthenticationError | ResponseError):
-            message += (
-                " Check the address and the scheme: rediss:// for a TLS port, redis:// for a plain one."
-            )
-        raise SettingsError(message) from None
-    # Under Sentinel and Cluster a replica shows here only during a failover, which the store follows.
-    if not isinstance(store, SentinelStore | ClusterStore) and infos[0].get("role") == "slave":
-        raise SettingsError("The Redis of TOOLBUS_REDIS is a replica: give the primary's address.")
-    if problems := {problem for info in infos for problem in unsafe_settings(info)}:
-        raise SettingsError(" ".join(sorted(problems)))
+    return Store(_server(*nodes[0], options))

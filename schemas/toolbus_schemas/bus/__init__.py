@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -18,6 +18,13 @@ class BusError(Exception):
 
 class Undeliverable(BusError):
     """Trying again cannot help: no such topic or partition, no permission, or too large."""
+
+
+class Refusal(NamedTuple):
+    """Why Kafka took none of a batch."""
+
+    cause: str
+    maybe_stored: bool  # by an earlier attempt
 
 
 class Record(Protocol):
@@ -36,6 +43,10 @@ class Record(Protocol):
 
 
 class Publisher(Protocol):
+    @property
+    def refusals(self) -> Mapping[asyncio.Future[bool], Refusal]:
+        """By the future that `send` gave, for as long as anyone holds it."""
+
     async def partitions(self, topic: str) -> int:
         """How many partitions the topic has. Raises `Undeliverable` if it is missing or forbidden."""
 
@@ -77,6 +88,9 @@ class Group(Protocol):
 
     def stuck(self) -> bool:
         """Whether the consumer has stopped making progress although it is polled."""
+
+    def refused(self) -> bool:
+        """Whether Kafka refuses the credentials, on any connection of this bus."""
 
     async def close(self) -> None:
         """Commit what is finished and leave the group, in bounded time."""

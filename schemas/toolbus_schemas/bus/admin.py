@@ -18,7 +18,7 @@ from toolbus_schemas.bus.progress import Checkpoint, Progress
 from toolbus_schemas.settings import KafkaSettings
 
 _ADMIN_SECONDS = 30
-_ADMIN = Lane("admin", _ADMIN_SECONDS + 5)
+_ADMIN = Lane("admin", _ADMIN_SECONDS + 5, repeatable=False)
 _LOOK_SECONDS = 10
 _TOPIC_RESOURCE = 2
 

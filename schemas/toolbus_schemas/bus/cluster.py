@@ -13,11 +13,12 @@ from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from aiokafka.conn import collect_hosts
+from aiokafka.errors import KafkaConnectionError
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 
 from toolbus_schemas.bus import BusError, Undeliverable, codes
-from toolbus_schemas.bus.security import Connector
+from toolbus_schemas.bus.security import Connector, refuses_credentials
 from toolbus_schemas.settings import KafkaSettings
 
 log = logging.getLogger("toolbus.bus")
@@ -32,6 +33,8 @@ _HEDGE_SECONDS = 0.5
 _FAILOVER_SECONDS = 30
 # A lone broker that has stood still is off the list until its next heartbeat.
 _FENCED_SECONDS = 5
+# A connection that is needed is tried again sooner than this, so an older refusal holds nothing up.
+_REFUSAL_SECONDS = 10
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 
 
@@ -39,11 +42,20 @@ class Unavailable(BusError):
     """Kafka did not answer, or not yet as it should. Trying again may help."""
 
 
+class Unreachable(Unavailable):
+    """One broker failed a request."""
+
+    def __init__(self, address: Address, cause: str) -> None:
+        super().__init__(f"Cannot use Kafka at {address[0]}:{address[1]}: {cause}")
+        self.cause = cause
+
+
 class Lane(NamedTuple):
     """A broker serves a connection's requests one by one, so each kind that waits has its own connection."""
 
     name: str
     seconds: float
+    repeatable: bool = True  # whether a request that may have arrived can be sent again
 
 
 QUESTIONS = Lane("questions", 5)
@@ -63,20 +75,35 @@ class Health:
         self.lost = False
         self.back_at = 0.0
         self.failing: dict[Address, float] = {}
+        self.refused_until = 0.0
+        self.warnings = Warnings()
         self._answered_at = 0.0
+        self._causes: set[str] = set()  # that were logged in this outage
 
     def answered(self) -> None:
         self._answered_at = time.monotonic()
         if self.lost:
             self.lost, self.back_at = False, self._answered_at
             self.failing.clear()
+            self._causes.clear()
             log.info("Kafka is back.")
 
-    def failed(self, asked_at: float, error: Unavailable) -> None:
+    def failed(self, asked_at: float, errors: Iterable[Unreachable]) -> None:
         # Before the first answer, the error is raised to whoever opens the bus.
-        if not self.lost and 0 < self._answered_at < asked_at:
-            self.lost = True
-            log.warning("Kafka is lost; trying again until it is back. %s", error)
+        if not 0 < self._answered_at < asked_at:
+            return
+        for error in errors:
+            if error.cause not in self._causes:
+                self._causes.add(error.cause)
+                state = "still lost" if self.lost else "lost; trying again until it is back"
+                log.warning("Kafka is %s. %s", state, error)
+                self.lost = True
+
+    def refused(self, error: Unreachable) -> None:
+        """Connections that are open may still answer, so this need not be an outage."""
+        self.refused_until = time.monotonic() + _REFUSAL_SECONDS
+        if self._answered_at and not self.lost:
+            self.warnings.say(str(error))
 
     def broker_failed(self, address: Address, error: Unavailable) -> None:
         """Warn, once, of a broker that the others still name as a leader and that stays out of reach."""
@@ -96,6 +123,8 @@ class Cluster:
         self.brokers: list[Address] = []
         # When a broker last answered; 0 once any connection has closed since.
         self.answered_at = 0.0
+        # Requests that were sent twice. The answer to the second says nothing of the first.
+        self.resent = 0
         self._connector = connector or Connector(settings)
         self._bootstrap = [(host, port) for host, port, _ in collect_hosts(settings.bootstrap_servers)]
         self.nearest = self._bootstrap[0]
@@ -103,18 +132,24 @@ class Cluster:
         self._connecting: defaultdict[tuple[Address, Lane], asyncio.Lock] = defaultdict(asyncio.Lock)
         self._closed = False
 
-    async def send(self, address: Address, request: Any, lane: Lane = QUESTIONS) -> Any:
+    async def send(self, address: Address, request: Any, lane: Lane = QUESTIONS, last: bool = False) -> Any:
         """One request to one broker. Whatever goes wrong is `Unavailable`."""
-        connection = self._connections.get((address, lane))
+        connection: Any = self._connections.get((address, lane))
+        kept = connection is not None and connection.connected()
         try:
-            if connection is None or not connection.connected():
+            if not kept:
                 connection = await self._connect(address, lane)
             response = await connection.send(request)
         except Exception as error:
             if connection is not None:
                 connection.close()
-            cause = self._connector.explain(error)
-            failure = Unavailable(f"Cannot use Kafka at {address[0]}:{address[1]}: {cause}")
+            if kept and lane.repeatable and isinstance(error, KafkaConnectionError) and not last:
+                # A broker ends a session that is due to authenticate again only at its next request.
+                self.resent += 1
+                return await self.send(address, request, lane, last=True)
+            failure = Unreachable(address, self._connector.explain(error))
+            if refuses_credentials(error):
+                self.health.refused(failure)
             if lane is not QUESTIONS:
                 self.health.broker_failed(address, failure)
             raise failure from None
@@ -127,7 +162,7 @@ class Cluster:
         asked_at = time.monotonic()
         untried = list(dict.fromkeys([self.nearest, *self.brokers, *self._bootstrap]))
         tries: dict[asyncio.Task[Any], Address] = {}
-        failures: list[BaseException] = []
+        failures: list[Unreachable] = []
         try:
             while untried or tries:
                 if untried:
@@ -137,16 +172,23 @@ class Cluster:
                 done, _ = await asyncio.wait(tries, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
                 for task in done:
                     address = tries.pop(task)
-                    if (failure := task.exception()) is None:
+                    try:
+                        response = task.result()
+                    except Unreachable as failure:
+                        failures.append(failure)
+                    else:
                         self.nearest = address
                         self.health.answered()
-                        return task.result()
-                    failures.append(failure)
+                        return response
         finally:
             await cancel(*tries)
-        error = Unavailable(str(failures[0]))
-        self.health.failed(asked_at, error)
-        raise error
+        self.health.failed(asked_at, failures)
+        raise Unavailable(str(failures[0]))
+
+    async def wait_out_quota(self, kind: str, milliseconds: int) -> None:
+        """The broker mutes the connection for that long, and a new one would get round the quota."""
+        self.health.warnings.say(f"Records wait: this Kafka user is over its {kind} or request quota.")
+        await asyncio.sleep(milliseconds / 1000)
 
     async def metadata(self, topics: Iterable[str]) -> Any:
         request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
@@ -211,6 +253,7 @@ class Cluster:
             if not self._closed and (connection is None or not connection.connected()):
                 connection = await self._connector.connect(*address, lane.seconds, self._on_close)
                 self._connections[address, lane] = connection
+                self.health.refused_until = 0.0
             if self._closed:
                 self.disconnect(address, lane)
                 raise BusError("this client is closed.")

@@ -85,6 +85,9 @@ class KafkaGroup:
         silence = time.monotonic() - max(heard_at, health.back_at)
         return not (self._closed or health.lost) and silence > STUCK_SECONDS + self._session_seconds
 
+    def refused(self) -> bool:
+        return time.monotonic() < self._cluster.health.refused_until
+
     async def close(self) -> None:
         if self._closed:
             return

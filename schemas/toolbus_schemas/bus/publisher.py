@@ -13,10 +13,11 @@ import time
 from collections import defaultdict, deque
 from contextlib import suppress
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
-from toolbus_schemas.bus import MAX_RECORD_BYTES, Headers, Undeliverable, codes
+from toolbus_schemas.bus import MAX_RECORD_BYTES, Headers, Refusal, Undeliverable, codes
 from toolbus_schemas.bus.cluster import (
     RETRY_SECONDS,
     Address,
@@ -58,13 +59,14 @@ _Partition = tuple[str, int]
 
 
 class _Batch:
-    __slots__ = ("builder", "count", "data", "done", "expires", "opened")
+    __slots__ = ("builder", "count", "data", "done", "expires", "maybe_stored", "opened")
 
     def __init__(self, done: asyncio.Future[bool], expires: float = 0.0) -> None:
         self.builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, BATCH_BYTES)
         self.count = 0
         self.data = b""
         self.done = done
+        self.maybe_stored = False
         self.expires, self.opened = expires, time.time()
 
     def settle(self, delivered: bool) -> None:
@@ -85,6 +87,7 @@ class _Batch:
 
 class KafkaPublisher:
     def __init__(self, cluster: Cluster) -> None:
+        self.refusals: WeakKeyDictionary[asyncio.Future[bool], Refusal] = WeakKeyDictionary()
         self._cluster = cluster
         self._loop = asyncio.get_running_loop()
         self._queues: dict[_Partition, deque[_Batch]] = {}
@@ -213,6 +216,13 @@ class KafkaPublisher:
             del self._queues[where]
         return bool(queue)
 
+    def _refuse(self, where: _Partition, batches: list[_Batch], cause: str) -> bool:
+        """Returns whether the partition has more batches."""
+        self._warnings.say(f"Records were not delivered. {cause}")
+        for batch in batches:
+            self.refusals[batch.done] = Refusal(cause, batch.maybe_stored)
+        return self._settle(where, batches, False)
+
     def _drop_expired(self, where: _Partition) -> bool:
         """Returns whether the partition has more batches."""
         now = time.time()
@@ -236,24 +246,32 @@ class KafkaPublisher:
             self._senders[leader].wake()
         if not topics:
             return
+        resent = self._cluster.resent
         try:
             answers = await self._cluster.send(leader, Produce(topics, _REPLICATION_MS), _PRODUCE)
+            throttle_ms = answers.throttle_ms
         except Unavailable:
-            answers = {}
+            answers, throttle_ms = {}, 0
+        twice = self._cluster.resent != resent
         for topic, parts in topics.items():
             for number, _ in parts:
-                self._answered((topic, number), answers.get((topic, number)))
+                self._answered((topic, number), answers.get((topic, number)), twice)
+        if throttle_ms:
+            await self._cluster.wait_out_quota("produce", throttle_ms)
 
-    def _answered(self, where: _Partition, code: int | None) -> None:
+    def _answered(self, where: _Partition, code: int | None, twice: bool) -> None:
         queue = self._queues[where]
+        if code == codes.NONE:
+            if self._settle(where, [queue[0]], True):
+                self._route(where)
+            return
+        queue[0].maybe_stored |= twice or code not in _FINAL
         if code in _TOO_LARGE and queue[0].count > 1:
             queue.extendleft(reversed(queue.popleft().halves()))
             self._route(where)
-        elif code == codes.NONE or code in _FINAL:
-            if code:
-                cause = refusal(where[0], code) or f"{where[0]} refused a batch: {codes.name(code)}."
-                self._warnings.say(f"Records were not delivered. {cause}")
-            if self._settle(where, [queue[0]], not code):
+        elif code in _FINAL:
+            cause = refusal(where[0], code) or f"{where[0]} refused a batch: {codes.name(code)}."
+            if self._refuse(where, [queue[0]], cause):
                 self._route(where)
         else:
             if code == codes.NOT_ENOUGH_REPLICAS:
@@ -272,9 +290,7 @@ class KafkaPublisher:
             if leaders.get(number):
                 self._route(where)
             elif cause or (leaders and number not in leaders):
-                cause = cause or f"{topic} has no such partition."
-                self._warnings.say(f"Records were not delivered. {cause}")
-                self._settle(where, list(self._queues[where]), False)
+                self._refuse(where, list(self._queues[where]), cause or f"{topic} has no such partition.")
             else:
                 self._retry(where)
 

@@ -237,6 +237,10 @@ class Reader:
                 if code == codes.TOPIC_FORBIDDEN:
                     self._warnings.say(str(refusal(self._topic, code)))
                 self._lose_leader([cursor])
+        if response.throttle_ms:
+            for cursor in cursors:
+                cursor.heard_at = now + response.throttle_ms / 1000
+            await self._cluster.wait_out_quota("fetch", response.throttle_ms)
 
     def _store(self, cursor: Cursor, data: bytes) -> None:
         batches, damaged = whole_batches(data)

@@ -14,10 +14,9 @@ from aiokafka import errors
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.conn import create_conn
 from aiokafka.protocol.admin import ApiVersionRequest
-from pydantic import SecretStr
 
 from toolbus_schemas.bus import BusError
-from toolbus_schemas.settings import KafkaSettings
+from toolbus_schemas.settings import KafkaSettings, SettingsError
 
 # At DEBUG this logger prints whole requests, with passwords and tokens in them.
 logging.getLogger("aiokafka.conn").setLevel(logging.ERROR)
@@ -28,7 +27,7 @@ _IDLE_SECONDS = 180
 
 
 class Connector:
-    """Reads certificates and tokens anew for each connection, so that they rotate with no restart."""
+    """Reads certificates, passwords and tokens anew for each connection, so that they can rotate."""
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
@@ -47,10 +46,12 @@ class Connector:
                 max_idle_ms=_IDLE_SECONDS * 1000,
                 on_close=on_close,
                 security_protocol=f"SASL_{transport}" if settings.kafka_sasl else transport,
-                ssl_context=await asyncio.to_thread(_tls, settings) if settings.uses_tls else None,
+                ssl_context=await asyncio.to_thread(settings.load_tls, "kafka")
+                if settings.uses_tls
+                else None,
                 sasl_mechanism=settings.kafka_sasl,
-                sasl_plain_username=settings.kafka_username,
-                sasl_plain_password=_reveal(settings.kafka_password),
+                sasl_plain_username=settings.current("kafka_username"),
+                sasl_plain_password=settings.current("kafka_password"),
                 sasl_oauth_token_provider=self._tokens,
             )
             if settings.kafka_sasl == "OAUTHBEARER":
@@ -64,7 +65,7 @@ class Connector:
             "the token" if settings.kafka_sasl == "OAUTHBEARER" else "TOOLBUS_KAFKA_USERNAME and _PASSWORD"
         )
         match error:
-            case BusError():
+            case BusError() | SettingsError():
                 return str(error)
             case ssl.SSLCertVerificationError():
                 return (
@@ -72,6 +73,8 @@ class Connector:
                 )
             case errors.SaslAuthenticationFailed():
                 return f"it refused the credentials. Check {credentials}."
+            case _ if refuses_credentials(error):
+                return "it refused the client's certificate. Check TOOLBUS_KAFKA_CERT_FILE, and its expiry."
             case errors.UnsupportedSaslMechanismError() | errors.IllegalSaslStateError():
                 return f"this listener does not offer {settings.kafka_sasl}. Check TOOLBUS_KAFKA_SASL."
             case TimeoutError():
@@ -89,6 +92,12 @@ class Connector:
                 return f"its answer was not understood ({type(error).__name__}). Check TOOLBUS_KAFKA."
 
 
+def refuses_credentials(error: Exception) -> bool:
+    # Under TLS 1.3 the alert comes after the handshake, as the cause of a closed connection.
+    alert = str(getattr(error.__cause__ or error, "reason", ""))
+    return isinstance(error, errors.SaslAuthenticationFailed) or ("ALERT" in alert and "CERTIFICATE" in alert)
+
+
 async def _check_accepted(connection: Any) -> None:
     """aiokafka takes the broker's refusal of a token for success. Only the next request shows it."""
     try:
@@ -97,28 +106,6 @@ async def _check_accepted(connection: Any) -> None:
     except BaseException:
         connection.close()
         raise
-
-
-def _tls(settings: KafkaSettings) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
-    except OSError:
-        raise BusError("TOOLBUS_KAFKA_CA_FILE cannot be read as PEM certificates.") from None
-    if settings.kafka_cert_file:
-        try:
-            # With None for a password, OpenSSL would prompt on the terminal.
-            password = _reveal(settings.kafka_key_password)
-            context.load_cert_chain(settings.kafka_cert_file, settings.kafka_key_file, password)
-        except OSError:
-            raise BusError(
-                "TOOLBUS_KAFKA_CERT_FILE and TOOLBUS_KAFKA_KEY_FILE cannot be read as a PEM certificate "
-                "and its key. An encrypted key needs TOOLBUS_KAFKA_KEY_PASSWORD."
-            ) from None
-    return context
-
-
-def _reveal(secret: SecretStr | None) -> str:
-    return secret.get_secret_value() if secret else ""
 
 
 class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
@@ -145,7 +132,7 @@ class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
         form = {"grant_type": "client_credentials"}
         if settings.kafka_oauth_scope:
             form["scope"] = settings.kafka_oauth_scope
-        client_id, secret = settings.kafka_oauth_client_id or "", _reveal(settings.kafka_oauth_client_secret)
+        client_id, secret = map(settings.current, ("kafka_oauth_client_id", "kafka_oauth_client_secret"))
         try:
             async with httpx.AsyncClient(timeout=CONNECT_SECONDS - 1) as http:
                 response = await http.post(

@@ -58,6 +58,8 @@ class _Request:
 class Produced(dict[tuple[str, int], int]):
     """The code for each topic and partition."""
 
+    __slots__ = ("throttle_ms",)
+    throttle_ms: int
     _PARTITION = Struct(">ih24x")
 
     @classmethod
@@ -68,6 +70,7 @@ class Produced(dict[tuple[str, int], int]):
             (count,) = _INT.unpack(read(4))
             for partition, code in cls._PARTITION.iter_unpack(read(count * cls._PARTITION.size)):
                 codes[topic, partition] = code
+        (codes.throttle_ms,) = _INT.unpack(read(4))
         return codes
 
 
@@ -85,7 +88,7 @@ class Produce(_Request):
                 parts += _TWO_INTS.pack(partition, len(batch)), batch
 
 
-_FETCHED = Struct(">4xh4xi")
+_FETCHED = Struct(">ih4xi")
 _FETCHED_PARTITION = Struct(">ihq16xi")
 _RECORDS = Struct(">4xi")
 _ABORTED_BYTES = 16
@@ -95,11 +98,12 @@ class Fetched(NamedTuple):
     code: int
     # Each one's number, code, end and batches. A client that is over its quota gets none.
     partitions: list[tuple[int, int, int, bytes]]
+    throttle_ms: int
 
     @classmethod
     def decode(cls, response: BytesIO) -> Self:
         read, partitions = response.read, []
-        code, topics = _FETCHED.unpack(read(_FETCHED.size))
+        throttle_ms, code, topics = _FETCHED.unpack(read(_FETCHED.size))
         for _ in range(topics):
             read(*_SHORT.unpack(read(2)))
             for _ in range(*_INT.unpack(read(4))):
@@ -108,7 +112,7 @@ class Fetched(NamedTuple):
                     read(aborted * _ABORTED_BYTES)
                 (size,) = _RECORDS.unpack(read(_RECORDS.size))
                 partitions.append((number, own_code, end, read(size) if size > 0 else b""))
-        return cls(code, partitions)
+        return cls(code, partitions, throttle_ms)
 
 
 class Fetch(_Request):

@@ -5,10 +5,11 @@ from __future__ import annotations
 import difflib
 import ssl
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, get_args
 
-from pydantic import ValidationError
+from pydantic import PrivateAttr, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
@@ -21,6 +22,7 @@ from toolbus_schemas.settings.sources import (
     Found,
     SettingsError,
     find,
+    read_secret,
 )
 
 # Names under these prefixes are checked only by a class that has a setting there.
@@ -34,6 +36,22 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, hide_input_in_errors=True, allow_inf_nan=False, defer_build=True
     )
+    _files: dict[str, Path] = PrivateAttr(default_factory=dict)
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        found = self._find()
+        for field in type(self).model_fields.keys() - arguments.keys():
+            if (source := found.get(self.variable(field))) and source.file:
+                self._files[field] = source.file
+
+    def current(self, field: str) -> str:
+        """A credential's text, or "". One from TOOLBUS_SECRETS_DIR is read again, so that it can rotate."""
+        with suppress(SettingsError):  # a file that is being replaced may be missing or empty
+            if field in self._files and (text := read_secret(self._files[field])):
+                return text
+        value = getattr(self, field)
+        return value.get_secret_value() if isinstance(value, SecretStr) else value or ""
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:
@@ -75,7 +93,7 @@ class Settings(BaseSettings):
         foreign = tuple(p for p in _EXTRA_PREFIXES if not any(name.startswith(p) for name in fields))
         unknown = [
             f"{name} (in {origin}) is not a setting. {_suggest(name, known)}"
-            for name, (_, origin, _) in found.items()
+            for name, (_, origin, *_) in found.items()
             if name not in known and not name.startswith(foreign)
         ]
         if unknown:
@@ -111,6 +129,11 @@ class Settings(BaseSettings):
             context = ssl.create_default_context(cafile=ca)
             if cert:
                 need = f"{cert_name} must hold a PEM certificate, and it or {key_name} the unencrypted key"
+                if (phrase := f"{peer}_key_password") in type(self).model_fields:
+                    password, need = (
+                        self.current(phrase),
+                        f"{need}, or one that {self.variable(phrase)} opens",
+                    )
                 context.load_cert_chain(cert, key, password)  # with None, OpenSSL would prompt
         except OSError as error:
             raise SettingsError(f"{need}: {error}") from None

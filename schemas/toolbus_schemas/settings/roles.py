@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -27,6 +27,7 @@ _REDIS_URL = re.compile(
     r"(?P<servers>[^/?@]+)(/(?P<path>[^?@]*))?(\?[^@]*)?"
 )
 _OAUTH = ("kafka_oauth_url", "kafka_oauth_client_id", "kafka_oauth_client_secret", "kafka_oauth_scope")
+_SENTINEL_LOGIN = ("redis_sentinel_username", "redis_sentinel_password")
 
 
 def _name(value: str) -> str:
@@ -189,6 +190,7 @@ class ExecutorSettings(WatchedSettings):
     )
     redis_username: str | None = Field(None, description="The Redis ACL user.")
     redis_password: SecretStr | None = Field(None, description="The Redis password.")
+    redis_sentinel_username: str | None = Field(None, description="The sentinels' own ACL user.")
     redis_sentinel_password: SecretStr | None = Field(None, description="The sentinels' own password.")
     redis_ca_file: File | None = Field(
         None, description="A PEM file of the CAs for Redis's certificate. The system's stay trusted too."
@@ -231,6 +233,15 @@ class ExecutorSettings(WatchedSettings):
         "json", description="How log lines are written: json or text."
     )
 
+    def redis_login(self) -> list[str]:
+        """The user and the password as they are now, each from its own setting or from the URL."""
+        url = _REDIS_URL.fullmatch(self.current("redis"))
+        in_url = url.groupdict("") if url else {}
+        return [self.current(f"redis_{p}") or unquote(in_url.get(p, "")) for p in ("username", "password")]
+
+    def sentinel_login(self) -> list[str]:
+        return [self.current(field) for field in _SENTINEL_LOGIN]
+
     @model_validator(mode="after")
     def _check_redis(self) -> Self:
         url = _REDIS_URL.fullmatch(self.redis.get_secret_value())
@@ -241,7 +252,7 @@ class ExecutorSettings(WatchedSettings):
         if url["mode"] is None and "," in url["servers"]:
             raise ValueError("TOOLBUS_REDIS lists several servers: use redis+sentinel:// or redis+cluster://")
         if url["mode"] != "sentinel":
-            self._refuse(["redis_sentinel_password"], "TOOLBUS_REDIS is not a redis+sentinel:// URL")
+            self._refuse(_SENTINEL_LOGIN, "TOOLBUS_REDIS is not a redis+sentinel:// URL")
         elif not url["path"]:
             raise ValueError("TOOLBUS_REDIS names no master: end it with /MASTER")
         if not url["tls"]:

@@ -31,6 +31,7 @@ class Found(NamedTuple):
     value: str
     origin: str
     written: str  # the name, in its own letter case
+    file: Path | None = None  # in the folder of secrets, if the value is its content
 
 
 def find(known: Collection[str], paths: Collection[str]) -> dict[str, Found]:
@@ -89,17 +90,24 @@ def _secret_files(folder: Path, wanted: Callable[[str], bool], paths: Collection
         files = [file for file in folder.iterdir() if file.is_file()]
     except OSError as error:
         raise SettingsError(f"{SECRETS_DIR}: cannot list {folder}: {error.strerror}.") from None
-    pairs = []
+    found = []
     for file in files:
         name = PREFIX + file.name.upper().replace("-", "_").removeprefix(PREFIX)
         if name in paths:
-            pairs.append((name, str(file)))
+            found.append(Found(str(file), str(folder), name))
         elif wanted(name):
-            pairs.append((file.name if file.name.upper() == name else name, _read(file, SECRETS_DIR)))
+            if value := read_secret(file):
+                found.append(
+                    Found(value, str(folder), file.name if file.name.upper() == name else name, file)
+                )
         elif file.name.upper().startswith(PREFIX) and not file.suffix:
             # Another role's secret, or a misspelling. Only its name is needed.
-            pairs.append((name, "unread"))
-    return _variables(pairs, str(folder))
+            found.append(Found("unread", str(folder), name))
+    return found
+
+
+def read_secret(file: Path) -> str:
+    return _read(file, SECRETS_DIR).strip()
 
 
 def _read(path: Path, variable: str) -> str:
