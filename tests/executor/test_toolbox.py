@@ -631,6 +631,17 @@ async def test_ctx_http_reaches_only_the_declared_host(harness):
     assert seen == ["/0a", "/1b"]
 
 
+async def test_a_host_that_is_refused_in_a_task_group_is_named_as_the_cause(harness):
+    tools = Toolbox()
+
+    @tools.tool(**READ)
+    async def fetch(ctx, args: Args):
+        async with asyncio.TaskGroup() as group:
+            group.create_task(ctx.http.get("http://127.0.0.1:9/"))
+
+    assert (await (await harness(tools)).run().call("fetch")).reason == "undeclared_host"
+
+
 async def test_a_handler_that_blocks_the_loop_is_named(caplog):
     tools = Toolbox()
 
