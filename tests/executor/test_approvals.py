@@ -610,3 +610,15 @@ async def test_a_cancel_reaches_a_resume_that_is_in_line(harness):
 
     assert (await resuming).code == "CANCELLED"
     shop.go.set()
+
+
+async def test_a_call_that_joined_a_request_lasts_as_long_as_its_approval(harness):
+    day = 24 * 3600
+    h = await harness(paying({"expires": 7 * day}).tools)
+    first = h.run(session_id="s")
+    asked, joined = await first.call("pay"), await h.client.run(first.session).call("pay")
+    h.clock.advance(6 * day)
+    await desk(h).decide(asked.approval_id, approve=True)
+    h.clock.advance(3 * day)
+
+    assert (await h.run(session_id="s").resume(joined.call_id)).effect == "applied"

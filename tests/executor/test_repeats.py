@@ -453,3 +453,39 @@ async def test_a_write_that_the_hosts_key_answers_is_a_write_of_that_run(harness
     assert (await run.call("look")).value != before.value
     assert (await run.call("pay", idempotency_key="second", step="2")).replayed
     assert shop.ran.count(("pay", 0)) == 1
+
+
+async def test_a_key_from_before_the_runs_own_write_changes_nothing_about_its_repeats(harness, shop):
+    h = await harness(shop.tools)
+    await h.run().call("book", idempotency_key="old")
+    h.clock.advance(1)
+    run = h.run()
+    await run.call("cancel")
+
+    assert (await run.call("book", idempotency_key="old")).replayed
+    assert (await run.call("cancel")).replayed
+    assert not (await run.call("book", idempotency_key="new")).replayed
+    assert [tool for tool, _ in shop.ran] == ["book", "cancel", "book"]
+
+
+async def test_a_step_that_failed_and_then_succeeded_elsewhere_is_not_repeated(harness):
+    shop = Shop().add("pay", "write", ToolError("PRECONDITION_FAILED"), "paid")
+    h = await harness(shop.tools)
+    run = h.run()
+    await run.call("pay", idempotency_key="k", step="1")
+    await h.run().call("pay", idempotency_key="k")
+
+    assert (await run.call("pay", idempotency_key="k", step="1")).value == "paid"
+    assert (await run.call("pay", idempotency_key="other", step="2")).replayed
+    assert len(shop.ran) == 2
+
+
+async def test_keys_of_other_runs_open_no_round_beyond_the_budget(harness, shop):
+    h = await harness(shop.tools)
+    run, codes = h.run(max_rounds=1), []
+    for step in "12":
+        await h.run().call("book", {"n": int(step)}, idempotency_key=step)
+        codes.append((await run.call("book", {"n": int(step)}, idempotency_key=step, step=step)).code)
+        codes.append((await run.call("cancel", {"n": int(step)}, step=step)).code)
+
+    assert codes == ["OK", "OK", "OK", "BUDGET_EXCEEDED"]

@@ -256,6 +256,10 @@ class Model:
     def _adopt(self, alias, twin, run, stored):
         write = alias.write
         keyed = write.host_key and stored and self.follow(run.keys.get(write.host_key)) is not twin
+        if keyed and twin.state == "done":
+            latest = run.latest_effect(math.inf)
+            effects = (self.follow(record.write.id) for record in run.started if record.round == latest)
+            keyed = all(e.write.id[:11] <= twin.write.id[:11] for e in effects if not e.had_no_effect())
         if keyed:
             run.enter(write.step, alias.round)
         self._remember(write, run, alias.round, write.host_key, joined=True)
@@ -281,7 +285,9 @@ class Model:
         if write.step:
             put(run.steps, (write.step, write.same, key), write.id)
         if round_ <= run.count:
-            put(run.writes, (round_, write.same), write.id)
+            first = joined and self.follow(run.writes.get((round_, write.same)))
+            if not first or first.had_no_effect():
+                run.writes[round_, write.same] = write.id
         if write.host_key:
             self.host_keys[write.host_key] = run.keys[write.host_key] = write.id
 

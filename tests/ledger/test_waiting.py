@@ -3,6 +3,8 @@
 import asyncio
 from contextlib import closing
 
+import pytest
+
 from tests.fleet import until
 from tests.ledger.model import Write
 from tests.ledger.script import Script
@@ -10,7 +12,8 @@ from toolbus_executor.ledger import Seen, Verdict
 from toolbus_executor.waits import Waits
 
 
-def test_a_starving_write_gets_its_lock_ahead_of_later_ones(redis_server, fleet_name):
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_a_starving_write_gets_its_lock_ahead_of_later_ones(redis_server, fleet_name, cancelled):
     with closing(Script(redis_server.url, fleet_name)) as script:
         script.lapse()  # past the time in which a new ledger grants no lock
         holder, starving, later = (
@@ -25,8 +28,11 @@ def test_a_starving_write_gets_its_lock_ahead_of_later_ones(redis_server, fleet_
         script.finish(holder, "a", "applied", False)
 
         assert script.claim(later, "a") == "wait"
-        assert script.claim(starving, "b", starving=True) == "run"
-        script.finish(starving, "b", "applied", False)
+        if cancelled:
+            script.cancel(starving)
+        else:
+            assert script.claim(starving, "b", starving=True) == "run"
+            script.finish(starving, "b", "applied", False)
         assert script.claim(later, "a") == "run"
 
 

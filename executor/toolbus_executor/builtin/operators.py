@@ -135,7 +135,8 @@ async def switch(pipeline: Pipeline, call: Call, args: SwitchArgs) -> dict[str, 
         tenant, shards, name = ALL_TENANTS, ledger.shards, args.name
     if operator.tenant not in (tenant, ALL_TENANTS):
         raise Denied("wrong_operator")
-    if args.kind == "tool" and args.off and not any(args.name in names for names in await ledger.roster()):
+    unheard_of = args.kind == "tool" and args.off and args.name not in pipeline.toolbox.tools
+    if unheard_of and not any(args.name in names for names in await ledger.roster()):
         raise Denied("no_such_tool")
 
     entry = {

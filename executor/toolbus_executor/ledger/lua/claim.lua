@@ -74,8 +74,8 @@ end
 -- What another run did or asked for becomes a write of this run too, so that its repeats here are known.
 local function adopt(record, op, run, twin, replay, counted)
   local head = twin.head
-  local keyed = op.host and replay == 'stored' and keyed_elsewhere(op, run, twin)
-  if keyed and run.round > run.rounds then open_free_round(run, op.step) end
+  local keyed = op.host and replay == 'stored' and news_to_run(op, run, twin) and not over_budget(op, run)
+  if keyed then spend_budget(op, run) end
   remember_write(op, run, lifetime(record.head), true)
   if head.state == 'pending' then
     if add_asker(twin, op, run) then move(twin, 'ask') end
@@ -115,7 +115,7 @@ local function delay_of_write(record, op, approved)
     local marks = watch(op.locks, record.id)
     if marks ~= op.marks or cause and not op.terms then
       -- Each write that gets in makes the policy's answer stale, so it would be asked for ever.
-      if op.starving then promise(op.locks, record.id, LEASE) end
+      if op.starving then promise(op.locks, record.id, math.min(LEASE, op.deadline - now + 1)) end
       return { 'ask', cause or '', marks }
     end
   end

@@ -44,7 +44,7 @@ local function open_run(name, step)
     calls = tonumber(at[1]) or 0,
     rounds = rounds,
     expires = tonumber(at[3]) or 0,
-    resumed = at[4] or 0, -- rounds that spend no budget
+    resumed = at[4] or 0, -- rounds that resumes have opened, which spend no budget
     round = tonumber(at[5]) or rounds + 1,
   }
 end
@@ -72,12 +72,6 @@ local function hold_round(op, run)
   if run.round <= run.rounds then return end
   call('HSET', run.key, 'rounds', run.round, 'step:' .. (op.step or op.call), run.round)
   keep_run(op, run, math.max(op.deadline - now, 0) + HOUR)
-end
-
-local function open_free_round(run, step)
-  run.round, run.rounds = run.rounds + 1, run.rounds + 1
-  call('HSET', run.key, 'rounds', run.rounds, 'resumed', run.resumed + 1)
-  if step then call('HSET', run.key, 'step:' .. step, run.round) end
 end
 
 local function spend_budget(op, run)

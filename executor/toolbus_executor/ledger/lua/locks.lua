@@ -15,7 +15,8 @@ local function blocked(names, id)
   for _, name in ipairs(names or {}) do
     local holder, promised = unpack(call('MGET', lock_key(name), promise_key(name)))
     if now < epoch().locks_from or held_by_another(holder, id) then return name end
-    if promised and holder ~= id and promised < id then return name end
+    -- A call that has a record has started, or has been cancelled.
+    if promised and holder ~= id and promised < id and call('EXISTS', record_key(promised)) == 0 then return name end
   end
 end
 

@@ -112,7 +112,8 @@ local function remember_write(op, run, ms, joined)
   if op.step then call(joined and 'HSETNX' or 'HSET', run.key, step_field(op), op.call) end
   -- A round that was not counted has no number of its own yet.
   local field = run.round <= run.rounds and round_field(op, run.round)
-  if field and not (joined and call('HEXISTS', run.key, field) == 1) then
+  local first = joined and in_run(op, run, field)
+  if field and (not first or had_no_effect(first)) then
     call('HSET', run.key, field, op.call, seen_field(op), 1)
   end
   keep_run(op, run, ms)
@@ -122,10 +123,18 @@ local function remember_write(op, run, ms, joined)
   end
 end
 
--- Whether the host's key has led to a write that this run has not met.
-local function keyed_elsewhere(op, run, twin)
+-- Whether the host's key has led to a write that this run has not met, and that no effect of the run follows.
+local function news_to_run(op, run, twin)
   local own = in_run(op, run, host_field(op))
-  return not (own and own.id == twin.id)
+  if own and own.id == twin.id then return false end
+  if twin.head.state ~= 'done' then return true end
+  local latest = latest_effect(run, '+inf')
+  for _, member in ipairs(call('ZRANGEBYSCORE', effects_key(run.name), latest, latest)) do
+    local write = existing(id_of(op, string.match(member, ':(.*)')))
+    -- An id starts with the time of sending.
+    if write and string.sub(write.id, 1, 11) > string.sub(twin.id, 1, 11) then return false end
+  end
+  return true
 end
 
 -- The model may try again in a later step. If this step is then replayed, it must not run the write as well.

@@ -3,6 +3,8 @@
 local function join(record, twin, replay)
   local head = record.head
   head.to, head.replay, head.expires = twin.id, replay, head.expires or twin.head.expires
+  -- An approval at the last moment gives the request as long again.
+  if twin.head.state == 'pending' then head.expires = twin.head.expires + twin.head.patience end
   move(record, 'join')
   if twin.head.state ~= 'unknown' then keep_for(twin.key, lifetime(head)) end
 end
@@ -44,7 +46,12 @@ end
 
 -- A resumed write stays in its round, unless the run has had effects since: then it is the newest round.
 local function place_resumed(run, round)
-  if round and latest_effect(run, '+inf') <= round then run.round = round else open_free_round(run) end
+  if round and latest_effect(run, '+inf') <= round then
+    run.round = round
+  else
+    run.round, run.rounds = run.rounds + 1, run.rounds + 1
+    call('HSET', run.key, 'rounds', run.rounds, 'resumed', run.resumed + 1)
+  end
 end
 
 -- The runs that asked for it may go on too, and must neither repeat it nor read from before it.
