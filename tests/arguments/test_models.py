@@ -54,6 +54,10 @@ def one(annotation, default=...):
 Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
 
 
+class Robin(BaseModel):
+    kind: Literal[Colour.RED]
+
+
 @pytest.mark.parametrize(
     ("annotation", "sent", "value"),
     [
@@ -62,6 +66,9 @@ Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
         (Decimal, "12345678901234567.89", Decimal("12345678901234567.89")),
         (Decimal, "1E-8", Decimal("0.00000001")),
         (Colour, "red", Colour.RED),
+        (Literal[Colour.RED], "red", Colour.RED),
+        (Annotated[Literal[Colour.RED], BeforeValidator(Colour)], "red", Colour.RED),
+        (Annotated[Robin | Dog, Field(discriminator="kind")], {"kind": "red"}, Robin(kind=Colour.RED)),
         (float, 3.0, 3.0),
         (Literal[3], 3.0, 3),
         (tuple[int, str], [1.0, "a"], (1, "a")),
@@ -171,8 +178,6 @@ def test_a_model_that_no_schema_describes_is_refused():
         one(Callable[[], int])
     with pytest.raises(ValueError, match="AliasPath"):
         one(int, Field(0, validation_alias=AliasPath("x", 0)))
-    with pytest.raises(ValueError, match=r"Literal\[Colour.RED\]: use a StrEnum"):
-        one(Literal[Colour.RED])
 
 
 def test_a_null_in_a_large_union_is_tried_only_on_its_own_branch():

@@ -186,3 +186,15 @@ def test_a_result_is_read_once_with_enum_tags_an_untagged_leaf_or_objects(kind):
 
     assert json.loads(Projection(Group | Negated | Plain).json(given)) == shown
     assert READ == ["x"]
+
+
+class Shouted(BaseModel):
+    op: Literal["all"]
+    of: list["Shouted | Negated"] = []
+
+    def __init__(self, op, **rest):
+        super().__init__(op=op.lower(), **rest)
+
+
+def test_a_results_class_may_mend_its_own_tag():
+    assert json.loads(Projection(Shouted | Negated).json({"op": "ALL"})) == {"op": "all", "of": []}

@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, cast
 
 from pydantic import BaseModel, PydanticUserError, ValidationError
@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails, PydanticKnownError, SchemaValidator, cor
 
 from ..cores import Node, classes_below, extras_of, nodes, rewritten, with_extras
 from .refusal import clip, field
-from .unions import LABEL, Steering
+from .unions import LABEL, Steering, as_json
 
 # The parts of pydantic's messages that come from the input.
 _FROM_INPUT = {"error": "\0", "tag": "\0", "encoding_error": "\0", "attribute": "\0", "tz_actual": 0}
@@ -39,12 +39,6 @@ class _Generator(GenerateJsonSchema):
         self.has_decimal = True
         text = {"type": "string", "pattern": _DECIMAL, "maxLength": 100}
         return {"anyOf": [super().decimal_schema(schema)["anyOf"][0], text]}
-
-    def literal_schema(self, schema: core_schema.LiteralSchema) -> JsonSchemaValue:
-        for value in schema["expected"]:
-            if not isinstance(value, str | int | float | None):
-                raise ValueError(f"No JSON value equals Literal[{value}]: use a StrEnum, an IntEnum or text.")
-        return super().literal_schema(schema)
 
     def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
         described = super().dict_schema(schema)
@@ -80,7 +74,7 @@ def reader_of(model: type[BaseModel]) -> Callable[[bytes], Any]:
         drops = extras_of(node) == "ignore" and node.get("cls") not in lenient
         return with_extras(node, "forbid") if drops else node
 
-    steering = Steering(rewritten(schema, strict))
+    steering = Steering(rewritten(schema, lambda node: _enums_by_value(strict(node))))
     validator = SchemaValidator(steering.schema, _use_prebuilt=False)
 
     def read(canonical: bytes) -> Any:
@@ -88,6 +82,23 @@ def reader_of(model: type[BaseModel]) -> Callable[[bytes], Any]:
         return validator.validate_json(canonical)
 
     return read
+
+
+def _enums_by_value(node: Node) -> Any:
+    """pydantic lists `Literal[Colour.RED]` as "red", and then refuses that."""
+    constants = node.get({"literal": "expected", "tagged-union": "choices"}.get(node["type"], ""), ())
+    members = {
+        value: each for each in constants if (value := as_json(each)) != each and isinstance(value, Hashable)
+    }
+    if not members:
+        return node
+    if "choices" in node:
+        return node | {"choices": constants | {value: constants[each] for value, each in members.items()}}
+
+    def member(value: Any) -> Any:
+        return members.get(value, value) if isinstance(value, Hashable) else value
+
+    return core_schema.no_info_before_validator_function(member, node, ref=node.pop("ref", None))
 
 
 def _reshapes(node: Node) -> bool:

@@ -6,6 +6,7 @@ filter such as `And | Or | Equals` would double the time, and the errors that ar
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,7 +18,6 @@ from .refusal import invalid
 LABEL = "\0"  # starts a member's name in an error's location, where it must not pass for a key
 _ARRAYS = ("list", "tuple", "set", "frozenset")
 _REREADINGS, _SPARE_BYTES, _VISIT_BYTES = 8, 300_000, 100
-_ABSENT = object()
 _AMBIGUOUS = "their nested objects fit too many types; give each the field that says which it is"
 
 
@@ -135,7 +135,7 @@ class Steering(_Unions):
         if (fields := self._fields(member)) is None:
             return None
         tags = self._tags(fields).items()
-        constants = {key: tag.get("expected") or [each.value for each in tag["members"]] for key, tag in tags}
+        constants = {key: [*map(as_json, tag.get("expected") or tag["members"])] for key, tag in tags}
         outline = _Outline(set(fields), extras_of(self._bare(member)) == "forbid", set(), constants)
         for name, field in fields.items():
             key = field.get("validation_alias", name)
@@ -151,26 +151,33 @@ class Steering(_Unions):
 class TagsFirst(_Unions):
     """A result may be any object, with more fields than it declares. So only a tag rules a member out."""
 
+    _wrappers = (*_Unions._wrappers, "nullable")
+
     def _bounded(self, union: Node, members: list[Node], objects: list[Node]) -> Any:
         return union | {"choices": [self._guarded(m) if m in objects else m for m in members]}
 
     def _guarded(self, member: Node) -> Any:
         tags = self._tags(self._fields(member) or {})
         checks = [(key, SchemaValidator(tag).isinstance_python) for key, tag in tags.items()]
-        if not checks:
-            return member
-        cls = self._bare(member).get("cls")
+        bare = self._bare(member)
+        if not checks or bare.get("custom_init") or bare.get("config", {}).get("validate_by_alias") is False:
+            return member  # its tag may come from elsewhere
+        cls = bare.get("cls")
 
         def check(value: Any) -> Any:
             if cls not in type(value).__mro__:
                 read = value.get if isinstance(value, Mapping) else partial(getattr, value)
                 for key, fits in checks:
-                    if (tag := read(key, _ABSENT)) is not _ABSENT and not fits(tag):
+                    if (tag := read(key, None)) is not None and not fits(tag):
                         raise PydanticCustomError("wrong_tag", "It is another member of the union.")
             return value
 
         label = getattr(cls, "__name__", "dict")
         return core_schema.no_info_before_validator_function(check, member), label
+
+
+def as_json(constant: Any) -> Any:
+    return constant.value if isinstance(constant, Enum) else constant
 
 
 def _nests(value: Any) -> bool:
