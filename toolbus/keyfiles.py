@@ -4,7 +4,8 @@ import fcntl
 import json
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from toolbus_schemas import keygen
@@ -16,10 +17,11 @@ def path_of(folder: Path, role: str) -> Path:
 
 
 def create(folder: Path, issuer: str) -> None:
-    for role in ROLES:
-        if path_of(folder, role).exists():
-            raise KeysError(f"{path_of(folder, role)} exists. Use `toolbus keys rotate`, or another folder.")
-    write(folder, keygen.generate(issuer))
+    with _writing(folder):
+        for path in (path_of(folder, role) for role in ROLES):
+            if path.exists():
+                raise KeysError(f"{path} exists. Use `toolbus keys rotate`, or another folder.")
+        _write(folder, keygen.generate(issuer))
 
 
 def read(folder: Path) -> keygen.Documents:
@@ -33,23 +35,32 @@ def read(folder: Path) -> keygen.Documents:
 
 
 def change(folder: Path, step: Callable[[keygen.Documents], None]) -> None:
-    """Under a lock, or one of two changes at once would be lost."""
     read(folder)  # which names a missing folder
-    held = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(held, fcntl.LOCK_EX)
+    with _writing(folder):
         documents = read(folder)
         step(documents)
-        write(folder, documents)
-    finally:
-        os.close(held)
+        _write(folder, documents)
 
 
-def write(folder: Path, documents: keygen.Documents) -> None:
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    """Under a lock, or one of two changes at once would be lost."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        held = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(held, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(held)
+    except OSError as error:
+        raise KeysError(f"Cannot write keys to {folder}: {error.strerror}.") from None
+
+
+def _write(folder: Path, documents: keygen.Documents) -> None:
     """A file is replaced whole, since running processes read it at any moment. A new one is private."""
     drafts: dict[Path, Path] = {}
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for role, document in documents.items():
             path = path_of(folder, role).resolve()
             with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
@@ -64,8 +75,6 @@ def write(folder: Path, documents: keygen.Documents) -> None:
         # Only now, so that a full disk leaves the three in step.
         for path, written in drafts.items():
             written.replace(path)
-    except OSError as error:
-        raise KeysError(f"Cannot write keys to {folder}: {error.strerror}.") from None
     finally:
         for written in drafts.values():
             written.unlink(missing_ok=True)
