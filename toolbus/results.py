@@ -109,7 +109,7 @@ class Round:
 
 
 class Refused(Exception):
-    """The fleet did not give a listing. `result` says why."""
+    """The fleet did not give a listing, or take a framework's no. `result` says why."""
 
     def __init__(self, result: Result) -> None:
         super().__init__(f"{result.code}: {result.message}")

@@ -8,6 +8,7 @@ from typing import Any
 
 from toolbus_schemas import events
 from toolbus_schemas.bus import Record
+from toolbus_schemas.catalog import portable_name
 from toolbus_schemas.envelope import open_envelope
 from toolbus_schemas.events import Outcome
 from toolbus_schemas.ids import MAX_DEADLINE_SECONDS, MAX_ID_CHARS, times_of
@@ -56,6 +57,9 @@ class Gate:
         self, tools: Mapping[str, Tool], keys: KeyFile | Keys, fleet: str, surroundings: Surroundings
     ) -> None:
         self._tools, self._key_file, self._fleet, self._surroundings = tools, keys, fleet, surroundings
+        self._by_portable_name = {
+            portable_name(name): tool for name, tool in tools.items() if not tool.builtin
+        }
         self._keys = keys.current()
         self._hasher = blake2b(key=self._keys.active("hash").jwk.raw_value, digest_size=16)
         self._callers: OrderedDict[bytes, tuple[Caller, int]] = OrderedDict()  # with their envelopes' sizes
@@ -99,7 +103,7 @@ class Gate:
 
     def check(self, call: Call, now: float) -> None:
         """Find the call's tool, read its arguments, and give it its refusal if it has one."""
-        tool = call.tool = self._tools.get(call.name, NO_TOOL)
+        tool = call.tool = self._tools.get(call.name) or self._renamed(call)
         reason = barred(call.caller, tool)
         # An expired or late write is still read, since its record may need its arguments.
         # So is a barred one: it may repeat a write that was made while it was allowed.
@@ -128,6 +132,12 @@ class Gate:
             call.run_id, call.step = request["run"], request["step"]
         call.written = arguments.encode()
         self.check(call, now)
+
+    def _renamed(self, call: Call) -> Tool:
+        """A client maps a provider's name back only while the tool is listed to it."""
+        tool = self._by_portable_name.get(call.name, NO_TOOL)
+        call.name = tool.name or call.name
+        return tool
 
     def _read_arguments(self, call: Call) -> Outcome | None:
         tool = call.tool

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import math
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
@@ -47,9 +48,18 @@ def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
+def signature(function: Callable[..., Any]) -> inspect.Signature:
+    """An annotation may name what exists only for type checkers."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
 def check_parameters(option: str, function: Any, *parameters: str) -> None:
     try:
-        inspect.signature(function).bind(*parameters)
+        signature(function).bind(*parameters)
     except ValueError:
         return  # a built-in that has no signature
     except TypeError:

@@ -24,22 +24,24 @@ class Projection:
 
     @cached_property
     def _validator(self) -> SchemaValidator:
-        bounded = TagsFirst(self._schema()).schema
+        bounded = TagsFirst(self.schema()).schema
         checked = rewritten(bounded, lambda node: _checked_once(_also_by_name(node)))
         return SchemaValidator(checked, _use_prebuilt=False)
 
     @cached_property
     def _serializer(self) -> SchemaSerializer:
         """Validation leaves an instance's extras in it, and its class's own serializer would write them."""
-        return SchemaSerializer(rewritten(self._schema(), _closed), _use_prebuilt=False)
+        return SchemaSerializer(rewritten(self.schema(), _closed), _use_prebuilt=False)
 
-    def _schema(self) -> Any:
+    def schema(self) -> Any:
         self._adapter.rebuild()
         return self._adapter.core_schema
 
 
 def _closed(node: Node) -> Node:
     node.pop("extras_schema", None)
+    if node.get("serialization") == {"type": "any"}:  # as for a bounded TypeVar: a subclass would show it all
+        del node["serialization"]
     return with_extras(node, "ignore") if extras_of(node) == "allow" else node
 
 

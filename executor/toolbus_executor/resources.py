@@ -1,6 +1,5 @@
 """What a write locks: from a tool's `resource` option and a call's arguments to the keys."""
 
-import inspect
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -13,7 +12,7 @@ from uuid import UUID
 from pydantic import BaseModel, RootModel
 
 from .arguments import Arguments, InvalidArguments
-from .options import check_parameters, is_async, names
+from .options import check_parameters, is_async, names, signature
 
 Resource = str | Sequence[str] | Callable[..., str | Sequence[str]]
 
@@ -50,7 +49,7 @@ class Resources:
 def _function(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
     if is_async(function):
         raise ValueError("resource must be a plain, quick function: it is part of the gate.")
-    with_context = len(inspect.signature(function).parameters) > 1
+    with_context = len(signature(function).parameters) > 1
     check_parameters("resource", function, *(("ctx", "args") if with_context else ("args",)))
     return function if with_context else lambda _, args: function(args)
 

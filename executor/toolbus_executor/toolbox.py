@@ -17,7 +17,7 @@ from toolbus_schemas.catalog import BUILTIN_PREFIX
 from toolbus_schemas.settings import SettingsError
 
 from .arguments import Arguments
-from .options import Approval, Rate, check_function, error_code, rates
+from .options import Approval, Rate, check_function, error_code, rates, signature
 from .projection import ANY_JSON, Projection
 from .tools import Tool, ToolOptions, checked
 
@@ -119,9 +119,19 @@ class Toolbox:
         except (ValueError, re.error) as error:
             raise SettingsError(f"Cannot mount {name!r}. {error}") from None
 
+    def check_returns(self) -> None:
+        """Once its modules are imported whole. Else a write would run, and only then its result fail."""
+        for tool in self.tools.values():
+            try:
+                tool.returns.schema()
+            except (NameError, PydanticUserError) as error:
+                cause = str(error).splitlines()[0]
+                raise SettingsError(f"The return type of {tool.name} cannot be built: {cause}") from None
+
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Any]:
         """Connect to the mounted servers, enter the lifespan, and give its state."""
+        self.check_returns()
         async with AsyncExitStack() as stack:
             for mount in self.mounts.values():
                 await stack.enter_async_context(mount.opened())
@@ -159,15 +169,15 @@ class Toolbox:
 
 def _hint(handler: Callable[..., Any], name: str) -> Any:
     """One resolved annotation. The others, such as ctx's, may name what exists only for type checkers."""
-    signature = inspect.signature(handler)
-    written = signature.return_annotation if name == "return" else signature.parameters[name].annotation
+    declared = signature(handler)
+    written = declared.return_annotation if name == "return" else declared.parameters[name].annotation
     if written is inspect.Signature.empty:
         return Any
     holder = type("Hint", (), {"__annotations__": {name: written}})
     try:
         return get_type_hints(holder, _globals_of(handler), {}, include_extras=True)[name]
     except NameError as error:
-        raise ValueError(f"Its annotations must be defined at module level: {error}.") from None
+        raise ValueError(f"Its annotations must be defined above it, at module level: {error}.") from None
 
 
 def _globals_of(handler: Callable[..., Any]) -> dict[str, Any]:
@@ -179,7 +189,7 @@ def _globals_of(handler: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _model_of(handler: Callable[..., Any]) -> type[BaseModel]:
-    model = _hint(handler, list(inspect.signature(handler).parameters)[1])
+    model = _hint(handler, list(signature(handler).parameters)[1])
     if not (isinstance(model, type) and issubclass(model, BaseModel)):
         raise ValueError("Annotate its second parameter with a pydantic model.")
     return model

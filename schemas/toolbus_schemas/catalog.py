@@ -3,11 +3,13 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
+from hashlib import sha256
 from typing import Any
 
 from .codes import ToolEffect
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
+_PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 BUILTIN_PREFIX = "toolbus."
 
 
@@ -35,3 +37,11 @@ class ToolInfo:
     version: str = ""
     idempotent: bool = False
     untrusted: bool = False
+
+
+def portable_name(name: str) -> str:
+    """The name itself if every provider takes it; else a readable form, with a digest that keeps it apart."""
+    if _PORTABLE.fullmatch(name):
+        return name
+    readable = re.sub(r"[^A-Za-z0-9_-]|^(?=[0-9-])", "_", name)
+    return f"{readable[:53]}_{sha256(name.encode()).hexdigest()[:10]}"

@@ -6,7 +6,8 @@ import pytest
 
 from tests.executor.shop import Shop, events_of, forever, redeliver, response
 from tests.fleet import until
-from toolbus import Toolbox, ToolError
+from toolbus import Client, Toolbox, ToolError
+from toolbus.providers import portable_name
 
 
 @pytest.fixture
@@ -489,3 +490,16 @@ async def test_keys_of_other_runs_open_no_round_beyond_the_budget(harness, shop)
         codes.append((await run.call("cancel", {"n": int(step)}, step=step)).code)
 
     assert codes == ["OK", "OK", "OK", "BUDGET_EXCEEDED"]
+
+
+async def test_a_step_is_known_by_its_providers_name_while_its_tool_is_not_listed(harness):
+    h = await harness(Shop().add("shop.book", "write").tools)
+    run, name = h.run(), portable_name("shop.book")
+    await run.call(name, step="1")
+    await h.client.operator(h.session(tenant="*", kind="operator")).disable("writes")
+    async with Client(
+        "harness", bus=h.bus, clock=h.clock, fleet=run.session._claims.aud, kafka="memory"
+    ) as other:
+        again = await other.run(run.session, id=run.id).call(name, step="1")
+
+    assert (again.effect, again.replayed) == ("applied", True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import threading
 import time
 from collections import deque
@@ -11,7 +12,7 @@ from datetime import datetime, timedelta
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 import pytest
@@ -717,3 +718,39 @@ async def test_secrets_come_from_the_env_file_and_the_settings_folder_too(harnes
     for tenant in ("other", "acme_eu", "acme"):
         await h.run(tenant=tenant).call("look")
     assert seen == ["for-all", "for-eu", "for-acme"]
+
+
+def test_a_bounded_type_variable_shows_only_its_bound():
+    class Shown(BaseModel):
+        name: str
+
+    class Whole(Shown):
+        iban: str
+
+    assert Projection(list[TypeVar("T", bound=Shown)]).json([Whole(name="x", iban="y")]) == b'[{"name":"x"}]'
+
+
+async def test_a_return_type_that_names_nothing_stops_the_start():
+    class Page(BaseModel):
+        rows: list["Missing"]  # noqa: F821
+
+    tools = Toolbox()
+
+    @tools.tool(**WRITE)
+    async def pay(ctx, args: Args) -> Page: ...
+
+    with pytest.raises(SettingsError, match=r"return type of pay .* 'Missing' is not defined"):
+        async with Harness(tools):
+            pass
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="Annotations are evaluated at once before 3.14.")
+def test_a_deferred_annotation_may_name_what_only_a_type_checker_knows():
+    tools = Toolbox()
+
+    def hook(ctx: Unknown, args: Unknown): ...  # noqa: F821
+
+    @tools.tool(authorize=hook, resource=hook, **WRITE)
+    async def pay(ctx: Context[Unknown], args: Args) -> int: ...  # noqa: F821
+
+    assert tools.tools["pay"].arguments.fields == ("n",)

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.frameworks.drivers import LangGraph, OpenAIAgents, PydanticAI, calls
+from toolbus import Refused
 from toolbus.providers import portable_name
 
 PING = portable_name("shop.ping")
@@ -125,3 +126,30 @@ async def test_arguments_that_only_the_fleet_can_read_run_and_pause(agent, shop)
     await shop.decide()
     await agent.resume()
     assert (agent.paused, shop.done) == ([], ["book 1", "refund 0"])
+
+
+async def test_a_no_that_the_fleet_refuses_is_not_lost(agent, shop, monkeypatch):
+    await agent.ask(calls("refund 1"))
+    expired = shop.session()
+    shop.harness.clock.advance(3600)
+    client = await shop.new_client()
+    await client.run(shop.session()).catalog()  # so that only the no reaches the fleet
+
+    async def connect():
+        return client, expired
+
+    with monkeypatch.context() as patch, pytest.raises(Refused, match="UNAUTHENTICATED"):
+        patch.setattr(agent, "connect", connect)
+        await agent.resume(False)
+    await agent.resume(False)
+    assert (await shop.desk.list(), shop.done) == ([], [])
+
+
+@pytest.mark.parametrize("yes", [True, False])
+async def test_a_tool_that_is_disabled_during_the_pause_ends_no_run(agent, shop, yes):
+    await agent.ask(calls("refund 1"), calls("look 2"))
+    await shop.decide()
+    await shop.harness.client.operator(shop.harness.session(tenant="*", kind="operator")).disable("writes")
+    await agent.resume(yes)
+
+    assert (agent.paused, shop.done, agent.offered) == ([], ["look 2"], ["look", "meet"])

@@ -48,7 +48,9 @@ def check(
     """
     from toolbus.serving import load_toolbox
 
-    tools = [_policy(tool) for tool in load_toolbox(target).tools.values()]
+    toolbox = load_toolbox(target)
+    toolbox.check_returns()
+    tools = [_policy(tool) for tool in toolbox.tools.values()]
     findings = [f"{tool['name']}: {finding}" for tool in tools for finding in tool["findings"]]
     if as_json:
         show(tools, True)

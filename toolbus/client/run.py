@@ -21,7 +21,7 @@ from toolbus_schemas.text import visible
 from .catalogs import Catalogs
 from .encoding import Arguments, encode_arguments
 from .renewal import Refresh, is_due, renewed
-from .requests import ask, new_flight
+from .requests import ask, new_flight, value_of
 from .rounds import Occurrences, RoundOrder
 from .transport import Flight, Transport
 
@@ -284,7 +284,13 @@ class Run:
         """`result` with no wait for the call, but with patience for a fleet that is slow to answer."""
         return await self._ask_after(Builtin.RESULT, call_id, {"wait": 0, "decision": False})
 
-    async def _ask_after(self, name: Builtin, call_id: str, more: dict[str, Any]) -> Result:
+    async def _withdraw(self, call_id: str) -> Result:
+        """`cancel`, which raises `Refused` if the fleet has not taken it."""
+        return Result(
+            call_id, Outcome.from_value(value_of(await self._question(Builtin.CANCEL, call_id, {})))
+        )
+
+    async def _question(self, name: Builtin, call_id: str, more: dict[str, Any]) -> Result:
         if tag_of(_check_call_id(call_id)) != self.session._tag:
             # The fleet would find no such call in this session, and say that it never happened.
             message = "That call is of another session. Issue this one with the same session_id."
@@ -292,7 +298,10 @@ class Run:
                 call_id, Outcome(Code.NOT_FOUND, "unknown", reason="other_session", message=message)
             )
         arguments = {"call_id": call_id, **more}
-        answer = await ask(self._transport, await self._fresh_session(), name, arguments, run_id=self.id)
+        return await ask(self._transport, await self._fresh_session(), name, arguments, run_id=self.id)
+
+    async def _ask_after(self, name: Builtin, call_id: str, more: dict[str, Any]) -> Result:
+        answer = await self._question(name, call_id, more)
         if answer.ok:
             return Result(call_id, Outcome.from_value(answer.value))
         # The question went unanswered, which says nothing about the call.

@@ -62,7 +62,7 @@ def is_held(result: Result) -> bool:
 
 def go_on(run: Run, call_id: str, rejected: bool) -> Awaitable[Result]:
     """After a pause. The framework's no withdraws the request; its yes only asks what an approver decided."""
-    return run.cancel(call_id) if rejected else run.resume(call_id)
+    return run._withdraw(call_id) if rejected else run.resume(call_id)
 
 
 def too_late(withdrawn: Result) -> str | None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import InitVar, dataclass, field
 from typing import Any, TypeVar, get_type_hints
@@ -32,12 +33,14 @@ from toolbus import providers
 from toolbus.client import Client
 from toolbus.client.renewal import Refresh
 from toolbus.client.run import Run
-from toolbus.results import Result
+from toolbus.results import Refused, Result
 from toolbus.sessions import Session
 from toolbus_schemas.catalog import ToolInfo
 
 from .link import NOTE_VERSION, Link, PerTool, check_version, go_on, is_held, new_id, too_late
 from .openai_models import Tidied, as_object
+
+log = logging.getLogger("toolbus")
 
 C = TypeVar("C")
 _Call = ResponseFunctionToolCall
@@ -75,7 +78,18 @@ class FleetAgent(Agent[C]):
         """The SDK calls this before each turn, and when it resumes."""
         if not isinstance(self.hooks, _Hooks):
             self.hooks = _Hooks(self.hooks or AgentHooks())
-        own, tools = await super().get_all_tools(run_context), await _TOOLS.of(self._link.run())
+        own = await super().get_all_tools(run_context)
+        try:
+            return await self._with_fleet_tools(own, run_context)
+        except Refused as error:
+            log.error("The fleet refused the agent's session: %s", error)  # loading a state hides the cause
+            raise
+
+    async def _with_fleet_tools(self, own: list[Tool], run_context: RunContextWrapper[C]) -> list[Tool]:
+        tools = await _TOOLS.of(self._link.run())
+        # One may have been disabled during the pause, which is for the fleet to say.
+        for name in {entry["call"]["name"] for entry in _held(run_context, self).values()} - tools.keys():
+            tools[name] = _function_tool(ToolInfo(name, "", {"type": "object", "properties": {}}))
         if shared := tools.keys() & {tool.name for tool in own}:
             raise ValueError(f"The agent and the fleet both have a tool {min(shared)!r}. Remove the agent's.")
         gate = _Gate.of(run_context)
