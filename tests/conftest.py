@@ -32,4 +32,4 @@ def fleet_name():
 def script_never_fails(caplog):
     """An error in the ledger's script passes for an outage, whose answer a test may well expect."""
     yield
-    assert not [line for line in caplog.get_records("call") if "user_script" in line.getMessage()]
+    assert not [line for line in caplog.get_records("call") if line.msg == "The ledger failed to %s: %s"]

@@ -106,7 +106,7 @@ async def test_a_connection_that_redis_closes_is_no_outage(shop, redis, caplog):
 
 
 @on("standalone")
-async def test_a_name_that_moves_to_a_new_primary_is_followed(kafka, redis, tmp_path, caplog):
+async def test_a_name_that_moves_to_a_new_primary_is_followed(kafka, redis, tmp_path):
     """A managed Redis fails over so, and may leave the connections to its old primary open."""
     successor = Standalone(tmp_path / "successor", CONFIG)
     target = redis.primary()
@@ -134,11 +134,10 @@ async def test_a_name_that_moves_to_a_new_primary_is_followed(kafka, redis, tmp_
         await until(stack.enter_context(Redis.from_url(successor.url)).dbsize)
 
         assert (await shop.ship("after")).ok
-    caplog.clear()  # a replica's refusal to write is logged as the script's error
 
 
 @on()
-async def test_while_redis_is_full_nothing_runs_and_calls_wait(shop, redis, caplog):
+async def test_while_redis_is_full_nothing_runs_and_calls_wait(shop, redis):
     await shop.ship("before")
     await to_thread(redis.fill)
     try:
@@ -148,7 +147,6 @@ async def test_while_redis_is_full_nothing_runs_and_calls_wait(shop, redis, capl
     finally:
         await to_thread(redis.unfill)
     assert (await patient).ok and shop.shipped == ["before", "patient"]
-    caplog.clear()  # a full server's refusal to write is logged as the script's error
 
 
 @on()

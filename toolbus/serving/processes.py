@@ -128,6 +128,7 @@ class _Parent:
 
 def _child(target: str, settings: ExecutorSettings, pipe: Connection) -> None:
     _die_with_parent()
+    multiprocessing.set_start_method(None, force=True)  # tools get Python's default, as with one process
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C reaches the parent too, which passes it on
     # Through a thread, so that a parent that stands still cannot block the event loop.
     messages: SimpleQueue[Report | Exception | None] = SimpleQueue()

@@ -38,6 +38,7 @@ class Batcher:
         timed: Callable[[float], None],
     ) -> None:
         self.failing = False
+        self._told: set[type] = set()  # the kinds of error that were logged in this outage
         # Claims keep their order. A finish may overtake anything: the script fences it.
         self._in_order: deque[_Operation] = deque()
         self._finishes: deque[_Operation] = deque()
@@ -114,7 +115,8 @@ class Batcher:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 replies = await self._store.run(self._prefix, arguments, confirm)
         except Exception as error:
-            if not self.failing:
+            if type(error) not in self._told:
+                self._told.add(type(error))
                 cause = str(error) or "no answer"
                 unexpected = not isinstance(error, FAILURES)
                 log.warning("Redis is unavailable, so calls wait: %s", cause, exc_info=unexpected)
@@ -125,6 +127,7 @@ class Batcher:
             return
         if self.failing:
             log.info("Redis is back.")
+            self._told.clear()
         self.failing, self._warm = False, True
         self._timed(time.perf_counter() - started)
         for (row, _, _, _, waiter), reply in zip(batch, replies, strict=True):
