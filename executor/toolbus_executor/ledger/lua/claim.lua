@@ -181,7 +181,8 @@ end
 
 -- A call id that is new. It may be a repeat of an earlier call, its twin.
 local function claim_new(record, op, refusal, request)
-  local run = open_run(op.scope .. ':' .. op.run, op.step or op.tool.write and op.call)
+  local write = op.tool.write
+  local run = open_run(op.scope .. ':' .. op.run, op.step or write and op.call, write and op.hash and seen_field(op) or '')
   local twin, replay = twin_of(op, run)
   if op.resumes and not twin then return { 'forgotten' } end
   -- A model that loops on refused or repeated calls spends its budget too. A resumed checkpoint does not.

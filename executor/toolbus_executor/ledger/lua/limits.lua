@@ -33,9 +33,9 @@ end
 local function run_key(name) return PREFIX .. 'run:' .. name end
 
 -- A run's hash holds its counters, each step's round number, and what repeats.lua remembers.
-local function open_run(name, step)
+local function open_run(name, step, seen_field)
   local key = run_key(name)
-  local at = step and call('HMGET', key, 'calls', 'rounds', 'expires', 'resumed', 'step:' .. step)
+  local at = step and call('HMGET', key, 'calls', 'rounds', 'expires', 'resumed', 'step:' .. step, seen_field)
     or call('HMGET', key, 'calls', 'rounds', 'expires', 'resumed')
   local rounds = tonumber(at[2]) or 0
   return {
@@ -46,6 +46,7 @@ local function open_run(name, step)
     expires = tonumber(at[3]) or 0,
     resumed = at[4] or 0, -- rounds that resumes have opened, which spend no budget
     round = tonumber(at[5]) or rounds + 1,
+    has_seen = at[6],
   }
 end
 

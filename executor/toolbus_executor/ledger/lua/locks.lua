@@ -60,6 +60,8 @@ end
 
 local function unlock(record)
   for _, name in ipairs(record.head.locks or {}) do
-    if call('GET', lock_key(name)) == record.id then call('DEL', lock_key(name)) end
+    -- It is nearly always this call's, and then one command does.
+    local holder = call('GETDEL', lock_key(name))
+    if holder and holder ~= record.id then call('SET', lock_key(name), holder, 'PX', RETENTION) end
   end
 end

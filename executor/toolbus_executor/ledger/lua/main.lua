@@ -41,5 +41,6 @@ while rows[at] do
   argument, count = argument + strings, count + 1
   replies[count] = ok and reply or { 'error', type(reply) == 'table' and reply.err or tostring(reply) }
 end
+index_running()
 for index in pairs(changed) do call('PEXPIRE', PREFIX .. index, LONG) end
 return replies

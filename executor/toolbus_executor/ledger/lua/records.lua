@@ -54,15 +54,36 @@ end
 
 local INDEXES = {}
 
-function INDEXES.running(command, id, head)
+-- The deadline of each write that this batch has left running, and false for each that it has ended.
+-- A command costs far more than its arguments, so the index is changed once, at the end.
+local running = {}
+
+local function index_running()
+  local added, removed = {}, {}
+  for id, deadline in pairs(running) do
+    if deadline then
+      added[#added + 1] = deadline
+      added[#added + 1] = id
+    else
+      removed[#removed + 1] = id
+    end
+  end
+  if removed[1] then call('ZREM', PREFIX .. 'writes', unpack(removed)) end
+  if added[1] then
+    call('ZADD', PREFIX .. 'writes', unpack(added))
+    changed.writes = true
+  end
+end
+
+function INDEXES.running(command, id, head, transition)
   if not head.write then return end
-  list(command, 'writes', id, head.deadline)
+  running[id] = command == 'ZADD' and head.deadline
   if not head.repeatable then
     local same = same_writes(head.user, head.hash)
     call(command == 'ZADD' and 'SADD' or 'SREM', same, id)
-    if command == 'ZADD' and call('SCARD', same) == 1 then call('PEXPIRE', same, LONG) end
+    -- With an unknown write in it, the set must not expire. A write starts only if there is none.
+    if transition == 'start' or transition == 'restore' and call('SCARD', same) == 1 then call('PEXPIRE', same, LONG) end
   end
-  changed.writes = true
 end
 
 function INDEXES.unknown(command, id, head)
@@ -92,7 +113,7 @@ local function move(record, transition)
   head.state = to
   if to ~= from then
     if INDEXES[from] then INDEXES[from]('ZREM', record.id, head) end
-    if INDEXES[to] then INDEXES[to]('ZADD', record.id, head) end
+    if INDEXES[to] then INDEXES[to]('ZADD', record.id, head, transition) end
   end
   if to == 'done' and head.write and not head.lease then
     -- It is kept for a day, so it keeps only what is read again.

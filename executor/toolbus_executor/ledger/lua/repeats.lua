@@ -86,7 +86,7 @@ local function twin_of_write(op, run)
   if keyed then return twin, 'behind' end
   if recorded then return recorded, 'stored' end
   if op.tool.repeatable then return nil end
-  if call('HEXISTS', run.key, seen_field(op)) == 0 then return twin, 'behind' end
+  if not run.has_seen then return twin, 'behind' end
 
   local this_round = run.round <= run.rounds and in_run(op, run, round_field(op, run.round))
   if this_round then return this_round, 'repeat' end
