@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
 from .arguments.unions import TagsFirst
-from .cores import Node, extras_of, rewritten, with_extras
+from .cores import Node, extras_of, nodes, rewritten, with_extras
 
 
 class Projection:
@@ -40,7 +40,10 @@ class Projection:
 
 def _closed(node: Node) -> Node:
     node.pop("extras_schema", None)
-    if node.get("serialization") == {"type": "any"}:  # as for a bounded TypeVar: a subclass would show it all
+    # As for a bounded TypeVar: a subclass would show all its fields.
+    if node.get("serialization") == {"type": "any"} and any(
+        extras_of(n) or "schema_ref" in n for n in nodes(node)
+    ):
         del node["serialization"]
     return with_extras(node, "ignore") if extras_of(node) == "allow" else node
 

@@ -90,7 +90,7 @@ def event_id(event: AuditEvent) -> str:
     )
     # A resume is logged as its write, but under its own name once that has an outcome. Leaving the names
     # out there hides nothing: the ledger refuses any other write with that call id.
-    write = event["tool_effect"] in _WRITES or event["tool"] == Builtin.RESUME
+    write = event["effect"] != "none" or event["tool_effect"] in _WRITES or event["tool"] == Builtin.RESUME
     if not write or (event["decision"] == "deny" and not event["approval_id"]):
         parts += event["tool"], event["args_hash"]
     return sha256(orjson.dumps(parts)).hexdigest()[:32]

@@ -79,6 +79,12 @@ def test_a_redelivery_keeps_its_id_and_a_later_outcome_is_linked():
     assert {json.loads(item.body)["metadata"]["correlation_uid"] for item in items} == {unknown["call_id"]}
 
 
+def test_a_write_keeps_its_id_on_an_executor_that_lacks_its_tool():
+    applied = event(code="OK", effect="applied", tool_effect="write")
+    first, again = rendered(Ocsf(), applied, applied | {"tool_effect": "", "args_hash": ""})
+    assert first.id == again.id
+
+
 def test_a_clients_clock_cannot_pick_the_index():
     [item] = rendered(Ocsf(), event(sent_at=2**62))
     assert item.stable_time == item.time

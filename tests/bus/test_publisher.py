@@ -60,7 +60,9 @@ async def test_a_batch_too_large_for_its_topic_is_split_and_the_partition_lives_
     payloads = [value.ljust(1000) for value in numbered(range(40))]
 
     await deliver(publisher, topic, 0, payloads)
-    assert not await publisher.send(topic, 0, None, bytes(6000))
+    (together,) = {publisher.send(topic, 0, None, bytes(6000)) for _ in range(2)}
+    assert not await together
+    assert "refused" in publisher.refusals[together]
     await deliver(publisher, topic, 0, [b"after"])
     assert values(await fleet.scan(topic)) == [*payloads, b"after"]
 

@@ -262,19 +262,7 @@ async def test_the_end_of_a_session_is_no_outage(broker, fleet_name, tmp_path, c
     assert not caplog.records
 
 
-async def test_a_refusal_after_an_unanswered_attempt_is_not_certain(broker, fleet_name, tmp_path):
-    file = tmp_path / "token"
-    file.write_text(token("admin"))
-    async with Fleet(fleet_name, **oauth(broker, kafka_token_file=file)) as fleet:
-        publisher = await fleet.publisher()
-        assert await publisher.send(fleet.calls, 0, None, b"as admin")
-        file.write_text(token("nobody"))
-        while await (cut_off := publisher.send(fleet.calls, 0, None, b"as nobody")):
-            await asyncio.sleep(0.1)
-        assert publisher.refusals[cut_off].maybe_stored
-
-
-async def test_a_refused_call_ends_at_once_and_is_none_only_if_nothing_can_have_run(broker, whole):
+async def test_a_refused_call_ends_at_once_and_may_repeat_a_write(broker, whole):
     await allow(broker, whole.name, "research", calls="Read", results="Read")
     async with (
         Client("research", fleet=whole.name, **broker.login("research")) as client,
@@ -287,8 +275,7 @@ async def test_a_refused_call_ends_at_once_and_is_none_only_if_nothing_can_have_
             run.call("ship", timeout=600, idempotency_key="k"),
             run.resume(alone.call_id, timeout=600),
         )
-    assert (alone.code, alone.effect) == ("RETRYABLE", "none")
-    assert {(result.code, result.effect) for result in repeats} == {("OUTCOME_UNKNOWN", "unknown")}
+    assert {(result.code, result.effect) for result in (alone, *repeats)} == {("OUTCOME_UNKNOWN", "unknown")}
     assert all("Kafka denies this access" in result.message for result in (alone, *repeats))
 
 

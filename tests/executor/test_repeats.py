@@ -456,7 +456,9 @@ async def test_a_write_that_the_hosts_key_answers_is_a_write_of_that_run(harness
     assert shop.ran.count(("pay", 0)) == 1
 
 
-async def test_a_key_from_before_the_runs_own_write_changes_nothing_about_its_repeats(harness, shop):
+@pytest.mark.parametrize("first", ["booked", ToolError("TIMEOUT")])
+async def test_a_key_from_before_the_runs_own_write_changes_nothing_about_its_repeats(harness, first):
+    shop = Shop().add("book", "write", first, "booked").add("cancel", "write")
     h = await harness(shop.tools)
     await h.run().call("book", idempotency_key="old")
     h.clock.advance(1)
@@ -465,8 +467,8 @@ async def test_a_key_from_before_the_runs_own_write_changes_nothing_about_its_re
 
     assert (await run.call("book", idempotency_key="old")).replayed
     assert (await run.call("cancel")).replayed
-    assert not (await run.call("book", idempotency_key="new")).replayed
-    assert [tool for tool, _ in shop.ran] == ["book", "cancel", "book"]
+    await run.call("book", idempotency_key="new")
+    assert [tool for tool, _ in shop.ran] == ["book", "cancel", *["book"] * (first == "booked")]
 
 
 async def test_a_step_that_failed_and_then_succeeded_elsewhere_is_not_repeated(harness):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any, NamedTuple, TypeVar
 from uuid import uuid4
@@ -728,6 +729,7 @@ def test_a_bounded_type_variable_shows_only_its_bound():
         iban: str
 
     assert Projection(list[TypeVar("T", bound=Shown)]).json([Whole(name="x", iban="y")]) == b'[{"name":"x"}]'
+    assert Projection(TypeVar("P", bound=Path)).json(Path("x")) == b'"x"'
 
 
 async def test_a_return_type_that_names_nothing_stops_the_start():

@@ -1,5 +1,7 @@
 """What every adapter does, on the real frameworks."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from tests.frameworks.drivers import LangGraph, OpenAIAgents, PydanticAI, calls
@@ -138,9 +140,11 @@ async def test_a_no_that_the_fleet_refuses_is_not_lost(agent, shop, monkeypatch)
     async def connect():
         return client, expired
 
-    with monkeypatch.context() as patch, pytest.raises(Refused, match="UNAUTHENTICATED"):
+    told = nullcontext() if isinstance(agent, LangGraph) else pytest.raises(Refused, match="UNAUTHENTICATED")
+    with monkeypatch.context() as patch, told:
         patch.setattr(agent, "connect", connect)
         await agent.resume(False)
+    assert len(agent.paused) == 1
     await agent.resume(False)
     assert (await shop.desk.list(), shop.done) == ([], [])
 

@@ -285,10 +285,11 @@ class Run:
         return await self._ask_after(Builtin.RESULT, call_id, {"wait": 0, "decision": False})
 
     async def _withdraw(self, call_id: str) -> Result:
-        """`cancel`, which raises `Refused` if the fleet has not taken it."""
-        return Result(
-            call_id, Outcome.from_value(value_of(await self._question(Builtin.CANCEL, call_id, {})))
-        )
+        """`cancel`, which raises `Refused` if the fleet has not taken it, and might at another try."""
+        answer = await self._question(Builtin.CANCEL, call_id, {})
+        if answer.reason == "other_session":
+            return answer
+        return Result(call_id, Outcome.from_value(value_of(answer)))
 
     async def _question(self, name: Builtin, call_id: str, more: dict[str, Any]) -> Result:
         if tag_of(_check_call_id(call_id)) != self.session._tag:

@@ -14,10 +14,9 @@ from opentelemetry.trace import Span, Tracer
 
 from toolbus.sessions import Session
 from toolbus_schemas import topics
-from toolbus_schemas.bus import BusError, Headers, Publisher, Record, Refusal, Tail
-from toolbus_schemas.catalog import Builtin
+from toolbus_schemas.bus import BusError, Headers, Publisher, Record, Tail
 from toolbus_schemas.codes import Code
-from toolbus_schemas.events import CALL_BODY, HINT, HINTS, Outcome, encode_call, open_result
+from toolbus_schemas.events import HINT, HINTS, Outcome, encode_call, open_result
 from toolbus_schemas.framing import Rejected
 from toolbus_schemas.telemetry import end_span, headers_of, sender_of, start_messaging_span
 
@@ -179,8 +178,8 @@ class Transport:
             await asyncio.sleep(_SWEEP_SECONDS)
             if refusals := self._publisher.refusals:
                 for flight in list(self._flights.values()):
-                    if flight.delivery and (refusal := refusals.get(flight.delivery)):
-                        self._land(flight, _refused(flight, refusal))
+                    if flight.delivery and (cause := refusals.get(flight.delivery)):
+                        self._land(flight, _refused(flight, cause))
             limit = self.clock() * 1000 - _GRACE_MS
             for flight in [flight for flight in self._flights.values() if flight.deadline < limit]:
                 self._land(flight, _silence(flight, "No executor answered before the deadline."))
@@ -192,13 +191,11 @@ class Transport:
                 self._partitions = await self._publisher.partitions(self._topic)
 
 
-def _refused(flight: Flight, refusal: Refusal) -> Outcome:
-    message = f"The call was refused on its way. {refusal.cause}"
-    (host_key, _, _, _, step), _ = CALL_BODY.split(flight.body)
-    # These may stand for a write that an earlier call has made, which only the fleet knows.
-    repeats = host_key or step or flight.tool == Builtin.RESUME
-    if flight.reads or not (refusal.maybe_stored or repeats):
+def _refused(flight: Flight, cause: str) -> Outcome:
+    message = f"The call was refused on its way. {cause}"
+    if flight.reads:
         return Outcome(Code.RETRYABLE, "none", reason="kafka_refused", message=message)
+    # An earlier attempt may be stored, or an earlier call have made this write. Only the fleet knows.
     return Outcome(Code.OUTCOME_UNKNOWN, "unknown", reason="kafka_refused", message=message)
 
 

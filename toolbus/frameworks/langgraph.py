@@ -1,5 +1,6 @@
 """LangGraph: a node that takes the place of `ToolNode`."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -21,6 +22,8 @@ from toolbus.results import Result
 from toolbus.sessions import Session
 
 from .link import NOTE_VERSION, Link, check_version, digest_of, go_on, is_held
+
+log = logging.getLogger("toolbus")
 
 _STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _RESUMING, _CHECKPOINTER, _TASK_RESULT = "__pregel_resuming", "__pregel_checkpointer", "__return__"
@@ -153,13 +156,21 @@ async def _after_pause(
         wanted = decision.get(facts["approval_id"], True) if isinstance(decision, dict) else decision
         return _answer(call, await go_on(run, facts["call_id"], rejected=not wanted))
 
-    @task
-    async def toolbus_resume() -> _Kept:
+    async def all_settled() -> list[_Answer]:
         matched, left = _match(calls, kept["answers"])
         for dropped in left:
             if dropped["held"]:
                 await go_on(run, dropped["facts"]["call_id"], rejected=True)
-        answers = [await settled(call, answer) for call, answer in zip(calls, matched, strict=True)]
+        return [await settled(call, answer) for call, answer in zip(calls, matched, strict=True)]
+
+    @task
+    async def toolbus_resume() -> _Kept:
+        try:
+            answers = await all_settled()
+        except Exception:
+            # Were the node to raise, the checkpointer would keep this decision in place of the next.
+            log.exception("The decision did not reach the fleet, so the graph pauses again.")
+            answers = kept["answers"]
         return _Kept(toolbus_step=step, pauses=kept["pauses"] + 1, answers=answers)
 
     return cast(_Kept, await toolbus_resume())

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from toolbus_schemas.bus import Headers, Record, Refusal
+from toolbus_schemas.bus import Headers, Record
 
 
 class MemoryRecord(NamedTuple):
@@ -66,7 +66,7 @@ class MemoryBus:
 
     def __init__(self) -> None:
         self.records: defaultdict[str, list[MemoryRecord]] = defaultdict(list)
-        self.refusals: dict[asyncio.Future[bool], Refusal] = {}
+        self.refusals: dict[asyncio.Future[bool], str] = {}
         self._readers: defaultdict[str, list[MemoryReader]] = defaultdict(list)
 
     async def publisher(self) -> MemoryBus:

@@ -96,7 +96,8 @@ def _enums_by_value(node: Node) -> Any:
         return node | {"choices": constants | {value: constants[each] for value, each in members.items()}}
 
     def member(value: Any) -> Any:
-        return members.get(value, value) if isinstance(value, Hashable) else value
+        found = members.get(value) if isinstance(value, Hashable) else None
+        return found if found is not None and type(found.value) is type(value) else value  # true is not 1
 
     return core_schema.no_info_before_validator_function(member, node, ref=node.pop("ref", None))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -18,13 +18,6 @@ class BusError(Exception):
 
 class Undeliverable(BusError):
     """Trying again cannot help: no such topic or partition, no permission, or too large."""
-
-
-class Refusal(NamedTuple):
-    """Why Kafka took none of a batch."""
-
-    cause: str
-    maybe_stored: bool  # by an earlier attempt
 
 
 class Record(Protocol):
@@ -44,8 +37,8 @@ class Record(Protocol):
 
 class Publisher(Protocol):
     @property
-    def refusals(self) -> Mapping[asyncio.Future[bool], Refusal]:
-        """By the future that `send` gave, for as long as anyone holds it."""
+    def refusals(self) -> Mapping[asyncio.Future[bool], str]:
+        """Why Kafka refused a whole batch, by the future that `send` gave, for as long as anyone holds it."""
 
     async def partitions(self, topic: str) -> int:
         """How many partitions the topic has. Raises `Undeliverable` if it is missing or forbidden."""

@@ -123,8 +123,6 @@ class Cluster:
         self.brokers: list[Address] = []
         # When a broker last answered; 0 once any connection has closed since.
         self.answered_at = 0.0
-        # Requests that were sent twice. The answer to the second says nothing of the first.
-        self.resent = 0
         self._connector = connector or Connector(settings)
         self._bootstrap = [(host, port) for host, port, _ in collect_hosts(settings.bootstrap_servers)]
         self.nearest = self._bootstrap[0]
@@ -145,7 +143,6 @@ class Cluster:
                 connection.close()
             if kept and lane.repeatable and isinstance(error, KafkaConnectionError) and not last:
                 # A broker ends a session that is due to authenticate again only at its next request.
-                self.resent += 1
                 return await self.send(address, request, lane, last=True)
             failure = Unreachable(address, self._connector.explain(error))
             if refuses_credentials(error):

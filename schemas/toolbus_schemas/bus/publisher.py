@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
-from toolbus_schemas.bus import MAX_RECORD_BYTES, Headers, Refusal, Undeliverable, codes
+from toolbus_schemas.bus import MAX_RECORD_BYTES, Headers, Undeliverable, codes
 from toolbus_schemas.bus.cluster import (
     RETRY_SECONDS,
     Address,
@@ -56,24 +56,24 @@ _FINAL = (
 )
 
 _Partition = tuple[str, int]
+_Refusals = WeakKeyDictionary[asyncio.Future[bool], str]
 
 
 class _Batch:
-    __slots__ = ("builder", "count", "data", "done", "expires", "maybe_stored", "opened")
+    __slots__ = ("builder", "count", "data", "done", "expires", "opened")
 
     def __init__(self, done: asyncio.Future[bool], expires: float = 0.0) -> None:
         self.builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, BATCH_BYTES)
         self.count = 0
         self.data = b""
         self.done = done
-        self.maybe_stored = False
         self.expires, self.opened = expires, time.time()
 
     def settle(self, delivered: bool) -> None:
         if not self.done.done():
             self.done.set_result(delivered)
 
-    def halves(self) -> list[_Batch]:
+    def halves(self, refusals: _Refusals) -> list[_Batch]:
         """The same records in two batches, which settle this one."""
         halves = [_Batch(self.done.get_loop().create_future(), self.expires) for _ in range(2)]
         for index, record in enumerate(DefaultRecordBatch(self.data)):
@@ -81,13 +81,19 @@ class _Batch:
             half.builder.append(half.count, record.timestamp, record.key, record.value, record.headers)
             half.count += 1
         both = asyncio.gather(*(half.done for half in halves))
-        both.add_done_callback(lambda _: self.settle(all(both.result())))
+
+        def settle(_: object) -> None:
+            if all(half.done in refusals for half in halves):
+                refusals[self.done] = refusals[halves[0].done]
+            self.settle(all(both.result()))
+
+        both.add_done_callback(settle)
         return halves
 
 
 class KafkaPublisher:
     def __init__(self, cluster: Cluster) -> None:
-        self.refusals: WeakKeyDictionary[asyncio.Future[bool], Refusal] = WeakKeyDictionary()
+        self.refusals: _Refusals = WeakKeyDictionary()
         self._cluster = cluster
         self._loop = asyncio.get_running_loop()
         self._queues: dict[_Partition, deque[_Batch]] = {}
@@ -220,7 +226,7 @@ class KafkaPublisher:
         """Returns whether the partition has more batches."""
         self._warnings.say(f"Records were not delivered. {cause}")
         for batch in batches:
-            self.refusals[batch.done] = Refusal(cause, batch.maybe_stored)
+            self.refusals[batch.done] = cause
         return self._settle(where, batches, False)
 
     def _drop_expired(self, where: _Partition) -> bool:
@@ -246,28 +252,25 @@ class KafkaPublisher:
             self._senders[leader].wake()
         if not topics:
             return
-        resent = self._cluster.resent
         try:
             answers = await self._cluster.send(leader, Produce(topics, _REPLICATION_MS), _PRODUCE)
             throttle_ms = answers.throttle_ms
         except Unavailable:
             answers, throttle_ms = {}, 0
-        twice = self._cluster.resent != resent
         for topic, parts in topics.items():
             for number, _ in parts:
-                self._answered((topic, number), answers.get((topic, number)), twice)
+                self._answered((topic, number), answers.get((topic, number)))
         if throttle_ms:
             await self._cluster.wait_out_quota("produce", throttle_ms)
 
-    def _answered(self, where: _Partition, code: int | None, twice: bool) -> None:
+    def _answered(self, where: _Partition, code: int | None) -> None:
         queue = self._queues[where]
         if code == codes.NONE:
             if self._settle(where, [queue[0]], True):
                 self._route(where)
             return
-        queue[0].maybe_stored |= twice or code not in _FINAL
         if code in _TOO_LARGE and queue[0].count > 1:
-            queue.extendleft(reversed(queue.popleft().halves()))
+            queue.extendleft(reversed(queue.popleft().halves(self.refusals)))
             self._route(where)
         elif code in _FINAL:
             cause = refusal(where[0], code) or f"{where[0]} refused a batch: {codes.name(code)}."

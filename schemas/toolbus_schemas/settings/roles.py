@@ -235,7 +235,10 @@ class ExecutorSettings(WatchedSettings):
 
     def redis_login(self) -> list[str]:
         """The user and the password as they are now, each from its own setting or from the URL."""
-        url = _REDIS_URL.fullmatch(self.current("redis"))
+        url, now = map(_REDIS_URL.fullmatch, (self.redis.get_secret_value(), self.current("redis")))
+        # The address is read only at the start, and another server's login must not go there.
+        if url and now and all(url[part] == now[part] for part in ("tls", "mode", "servers")):
+            url = now
         in_url = url.groupdict("") if url else {}
         return [self.current(f"redis_{p}") or unquote(in_url.get(p, "")) for p in ("username", "password")]
 

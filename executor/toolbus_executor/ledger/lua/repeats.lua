@@ -127,12 +127,11 @@ end
 local function news_to_run(op, run, twin)
   local own = in_run(op, run, host_field(op))
   if own and own.id == twin.id then return false end
-  if twin.head.state ~= 'done' then return true end
   local latest = latest_effect(run, '+inf')
   for _, member in ipairs(call('ZRANGEBYSCORE', effects_key(run.name), latest, latest)) do
     local write = existing(id_of(op, string.match(member, ':(.*)')))
     -- An id starts with the time of sending.
-    if write and string.sub(write.id, 1, 11) > string.sub(twin.id, 1, 11) then return false end
+    if write and not had_no_effect(write) and string.sub(write.id, 1, 11) > string.sub(twin.id, 1, 11) then return false end
   end
   return true
 end
