@@ -456,6 +456,23 @@ async def test_a_write_that_the_hosts_key_answers_is_a_write_of_that_run(harness
     assert shop.ran.count(("pay", 0)) == 1
 
 
+async def test_a_running_write_that_a_key_joins_comes_after_the_runs_own_writes(harness):
+    shop = Shop()
+    h = await harness(shop.add("pay", "write", shop.held).add("note", "write").tools)
+    await h.run().call("pay", idempotency_key="k", wait=0)
+    await shop.started()
+    h.clock.advance(1)
+    run = h.run()
+    await run.call("note")
+    paying = await run.call("pay", idempotency_key="k", wait=0.1)
+    shop.go.set()
+
+    assert (await run.result(paying.call_id)).replayed
+    await until(lambda: events_of(h, paying))
+    assert (await run.call("pay")).replayed
+    assert shop.ran == [("pay", 0), ("note", 0)]
+
+
 @pytest.mark.parametrize("first", ["booked", ToolError("TIMEOUT")])
 async def test_a_key_from_before_the_runs_own_write_changes_nothing_about_its_repeats(harness, first):
     shop = Shop().add("book", "write", first, "booked").add("cancel", "write")

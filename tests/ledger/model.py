@@ -256,7 +256,7 @@ class Model:
     def _adopt(self, alias, twin, run, stored):
         write = alias.write
         keyed = write.host_key and stored and self.follow(run.keys.get(write.host_key)) is not twin
-        if keyed:
+        if keyed and twin.state != "running":
             latest = run.latest_effect(math.inf)
             effects = (self.follow(record.write.id) for record in run.started if record.round == latest)
             keyed = all(e.write.id[:11] <= twin.write.id[:11] for e in effects if not e.had_no_effect())

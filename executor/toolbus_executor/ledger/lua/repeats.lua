@@ -127,6 +127,7 @@ end
 local function news_to_run(op, run, twin)
   local own = in_run(op, run, host_field(op))
   if own and own.id == twin.id then return false end
+  if twin.head.state == 'running' then return true end
   local latest = latest_effect(run, '+inf')
   for _, member in ipairs(call('ZRANGEBYSCORE', effects_key(run.name), latest, latest)) do
     local write = existing(id_of(op, string.match(member, ':(.*)')))
