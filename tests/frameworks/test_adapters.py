@@ -1,8 +1,7 @@
 """What every adapter does, on the real frameworks."""
 
-from contextlib import nullcontext
-
 import pytest
+from agents import UserError
 
 from tests.frameworks.drivers import LangGraph, OpenAIAgents, PydanticAI, calls
 from toolbus import Refused
@@ -130,23 +129,26 @@ async def test_arguments_that_only_the_fleet_can_read_run_and_pause(agent, shop)
     assert (agent.paused, shop.done) == ([], ["book 1", "refund 0"])
 
 
-async def test_a_no_that_the_fleet_refuses_is_not_lost(agent, shop, monkeypatch):
+@pytest.mark.parametrize("then", [True, False])
+@pytest.mark.parametrize("first", [True, False])
+async def test_a_decision_that_the_fleet_refuses_can_be_made_anew(agent, shop, monkeypatch, first, then):
     await agent.ask(calls("refund 1"))
+    await shop.decide()
     expired = shop.session()
     shop.harness.clock.advance(3600)
     client = await shop.new_client()
-    await client.run(shop.session()).catalog()  # so that only the no reaches the fleet
+    await client.run(shop.session()).catalog()  # so that only the decision reaches the fleet
 
     async def connect():
         return client, expired
 
-    told = nullcontext() if isinstance(agent, LangGraph) else pytest.raises(Refused, match="UNAUTHENTICATED")
-    with monkeypatch.context() as patch, told:
+    with monkeypatch.context() as patch:
         patch.setattr(agent, "connect", connect)
-        await agent.resume(False)
-    assert len(agent.paused) == 1
-    await agent.resume(False)
-    assert (await shop.desk.list(), shop.done) == ([], [])
+        for _ in range(2):
+            with pytest.raises((Refused, UserError), match="UNAUTHENTICATED"):
+                await agent.resume(first)
+    await agent.resume(then)
+    assert (agent.paused, shop.done) == ([], ["refund 1"] * then)
 
 
 @pytest.mark.parametrize("yes", [True, False])

@@ -1,6 +1,5 @@
 """LangGraph: a node that takes the place of `ToolNode`."""
 
-import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -22,8 +21,6 @@ from toolbus.results import Result
 from toolbus.sessions import Session
 
 from .link import NOTE_VERSION, Link, check_version, digest_of, go_on, is_held
-
-log = logging.getLogger("toolbus")
 
 _STOP_FIELDS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
 _RESUMING, _CHECKPOINTER, _TASK_RESULT = "__pregel_resuming", "__pregel_checkpointer", "__return__"
@@ -156,24 +153,29 @@ async def _after_pause(
         wanted = decision.get(facts["approval_id"], True) if isinstance(decision, dict) else decision
         return _answer(call, await go_on(run, facts["call_id"], rejected=not wanted))
 
-    async def all_settled() -> list[_Answer]:
-        matched, left = _match(calls, kept["answers"])
-        for dropped in left:
-            if dropped["held"]:
-                await go_on(run, dropped["facts"]["call_id"], rejected=True)
-        return [await settled(call, answer) for call, answer in zip(calls, matched, strict=True)]
+    failures: list[Exception] = []
 
     @task
     async def toolbus_resume() -> _Kept:
+        matched, left = _match(calls, kept["answers"])
+        answers: list[_Answer] = []
         try:
-            answers = await all_settled()
-        except Exception:
-            # Were the node to raise, the checkpointer would keep this decision in place of the next.
-            log.exception("The decision did not reach the fleet, so the graph pauses again.")
-            answers = kept["answers"]
+            for dropped in left:
+                if dropped["held"]:
+                    await go_on(run, dropped["facts"]["call_id"], rejected=True)
+            for call, answer in zip(calls, matched, strict=True):
+                answers.append(await settled(call, answer))
+        except Exception as error:
+            # Only a task that ends uses up its decision. Otherwise the next resume would get this one again.
+            failures.append(error)
+            edited = [new for new, old in zip(answers, matched, strict=False) if old is None]
+            answers = kept["answers"] + edited
         return _Kept(toolbus_step=step, pauses=kept["pauses"] + 1, answers=answers)
 
-    return cast(_Kept, await toolbus_resume())
+    after = cast(_Kept, await toolbus_resume())
+    if failures:
+        raise failures[0]
+    return after
 
 
 def _match(calls: list[ProposedCall], answers: list[_Answer]) -> tuple[list[_Answer | None], list[_Answer]]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from typing import Generic, TypeVar
@@ -13,7 +13,7 @@ from toolbus.client.renewal import Refresh
 from toolbus.client.run import Run
 from toolbus.providers.memo import per_tool
 from toolbus.providers.names import check_distinct, portable_name
-from toolbus.results import Result
+from toolbus.results import Refused, Result
 from toolbus.sessions import Session
 from toolbus_schemas.catalog import ToolInfo
 from toolbus_schemas.codes import Code
@@ -60,9 +60,14 @@ def is_held(result: Result) -> bool:
     return result.code is Code.APPROVAL_REQUIRED
 
 
-def go_on(run: Run, call_id: str, rejected: bool) -> Awaitable[Result]:
+async def go_on(run: Run, call_id: str, rejected: bool) -> Result:
     """After a pause. The framework's no withdraws the request; its yes only asks what an approver decided."""
-    return run._withdraw(call_id) if rejected else run.resume(call_id)
+    if rejected:
+        return await run._withdraw(call_id)
+    result = await run.resume(call_id)
+    if result.reason == "session_expired":
+        raise Refused(result)  # or the pause would be used up, and an approved call never run
+    return result
 
 
 def too_late(withdrawn: Result) -> str | None:
