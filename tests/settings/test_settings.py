@@ -56,7 +56,7 @@ def test_only_a_credential_from_the_secrets_folder_is_read_again(environment):
     write("secrets/redis", "redis://new:word@redis\n")
     assert (mounted.redis_login(), given.redis_login()) == (["new", "word"], ["", ""])
     write("secrets/redis", "redis://other:word@elsewhere")
-    assert mounted.redis_login() == ["old", "p@ss"]
+    assert mounted.redis_login() == ["new", "word"]
     Path("secrets/redis").unlink()
     assert mounted.redis_login() == ["old", "p@ss"]
 

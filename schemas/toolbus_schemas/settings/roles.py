@@ -12,6 +12,7 @@ from pydantic import (
     BeforeValidator,
     DirectoryPath,
     Field,
+    PrivateAttr,
     SecretStr,
     field_validator,
     model_validator,
@@ -233,14 +234,16 @@ class ExecutorSettings(WatchedSettings):
         "json", description="How log lines are written: json or text."
     )
 
+    _redis_login: list[str] = PrivateAttr(["", ""])
+
     def redis_login(self) -> list[str]:
         """The user and the password as they are now, each from its own setting or from the URL."""
         url, now = map(_REDIS_URL.fullmatch, (self.redis.get_secret_value(), self.current("redis")))
         # The address is read only at the start, and another server's login must not go there.
-        if url and now and all(url[part] == now[part] for part in ("tls", "mode", "servers")):
-            url = now
-        in_url = url.groupdict("") if url else {}
-        return [self.current(f"redis_{p}") or unquote(in_url.get(p, "")) for p in ("username", "password")]
+        if url and now and all(url[part] == now[part] for part in ("tls", "mode", "servers", "path")):
+            parts = ("username", "password")
+            self._redis_login = [self.current(f"redis_{p}") or unquote(now[p] or "") for p in parts]
+        return self._redis_login
 
     def sentinel_login(self) -> list[str]:
         return [self.current(field) for field in _SENTINEL_LOGIN]
@@ -264,6 +267,7 @@ class ExecutorSettings(WatchedSettings):
             if url[part]:
                 self._refuse([f"redis_{part}"], f"TOOLBUS_REDIS holds a {part} too")
         self._needs("redis_key_file", "redis_cert_file")
+        self.redis_login()  # while the file still names this address
         return self
 
     @model_validator(mode="after")
