@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import AsyncGenerator, Awaitable, Generator, Mapping
+from contextlib import suppress
 
 import orjson
 from pydantic import ValidationError
@@ -23,7 +24,6 @@ log = logging.getLogger("toolbus")
 MAX_MESSAGE_CHARS = 500
 # Raised by a write, these do not say how far it got.
 _INCONCLUSIVE = {Code.RETRYABLE, Code.TIMEOUT, Code.TOOL_FAILED, Code.OUTCOME_UNKNOWN}
-_ERROR_FIELDS = ("code", "message", "effect", "retry_after")
 # With room for the escapes that `toolbus.result` adds when it wraps a value.
 _MAX_VALUE_BYTES = MAX_RECORD_BYTES - 50_000
 
@@ -73,13 +73,17 @@ class Judge:
         return outcome
 
     def recognised(self, error: BaseException) -> ToolError | None:
-        # A subclass may skip __init__.
-        if isinstance(error, ToolError) and all(hasattr(error, name) for name in _ERROR_FIELDS):
-            return error
+        if isinstance(error, ToolError):
+            with suppress(Exception):  # a subclass may skip __init__, or change what it has set
+                return ToolError(
+                    error.code, error.message, effect=error.effect, retry_after=error.retry_after
+                )
         for kind in type(error).__mro__:
             if code := self._errors.get(kind):
-                # A backend's own trouble is no message for a model.
-                return ToolError(code, "" if code in _INCONCLUSIVE else str(error))
+                with suppress(Exception):  # from its __str__
+                    # A backend's own trouble is no message for a model.
+                    return ToolError(code, "" if code in _INCONCLUSIVE else str(error))
+                return ToolError(code)
         return None
 
     def refusal(self, tool: Tool, error: ToolError) -> Outcome:
@@ -110,10 +114,15 @@ def _lone(error: BaseException) -> BaseException:
 
 def _holds_undone_work(value: object) -> bool:
     """A generator whose body has not run to its end, or a call that lacks its `await`."""
-    held = (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else [value]
-    )
-    return any(isinstance(part, Awaitable | Generator | AsyncGenerator | map) for part in held)
+    due, seen = [value], set()
+    while due:
+        part = due.pop()
+        if isinstance(part, Awaitable | Generator | AsyncGenerator | map):
+            return True
+        if isinstance(part, dict | list | tuple) and id(part) not in seen:
+            seen.add(id(part))
+            due += part.values() if isinstance(part, dict) else part
+    return False
 
 
 def _fits(data: bytes, most: int) -> bool:

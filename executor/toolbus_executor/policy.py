@@ -73,11 +73,11 @@ class Policy:
             value = await self._ask(call.tool.reconcile, call)
             if isinstance(value, Iterator):  # true even if it is empty
                 raise TypeError("it must return the result or None, not an iterator")
+            if not value or call.tool.returns.takes_nothing_from(value):
+                return None
         except Exception as error:
             log.exception("The reconcile hook of %s failed, so the outcome stays unknown.", call.name)
             release_frames(error)
-            return None
-        if not value:
             return None
         outcome = self._judge.returned(call.tool, value)
         if outcome.code not in (Code.OK, Code.RESULT_TOO_LARGE) and value is not True:
@@ -114,8 +114,10 @@ class Policy:
             while isinstance(answer, UNFINISHED):
                 answer = await answer
             return answer
-        except SystemExit as error:
-            raise RuntimeError("it tried to exit") from error
+        except BaseException as error:
+            if isinstance(error, Exception | asyncio.CancelledError | GeneratorExit):
+                raise
+            raise RuntimeError(f"it raised {error!r}") from error
 
     def _failed(self, call: Call, hook: str, error: Exception) -> Outcome:
         known = self._judge.recognised(error)

@@ -1,11 +1,14 @@
 """A tool's return type as a projection: what it does not declare stays in the executor."""
 
-from collections.abc import Callable
-from functools import cached_property
+import dataclasses
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
+from pydantic.dataclasses import is_pydantic_dataclass
+from pydantic_core import PydanticCustomError, SchemaSerializer, SchemaValidator, core_schema
 
 from .arguments.unions import TagsFirst
 from .cores import Node, extras_of, nodes, rewritten, with_extras
@@ -19,14 +22,30 @@ class Projection:
 
     def json(self, value: object) -> bytes:
         """Raises whatever pydantic does, if the value does not fit."""
-        shaped = self._validator.validate_python(value, from_attributes=True, extra="ignore")
-        return self._serializer.to_json(shaped, by_alias=True, warnings="error")
+        return self._serializer.to_json(
+            self._shaped(value), by_alias=True, warnings="error", polymorphic_serialization=False
+        )
+
+    def takes_nothing_from(self, value: object) -> bool:
+        """Whether it fits only because every field has a default."""
+        with suppress(Exception):
+            blank, shaped = self._shaped({}), self._shaped(value)
+            given = partial(self._serializer.to_json, exclude_unset=True, warnings="error")
+            return shaped is not value and given(shaped) == given(blank)
+        return False
+
+    def build(self) -> None:
+        _ = self._validator, self._serializer
+
+    def _shaped(self, value: object) -> Any:
+        return self._validator.validate_python(value, from_attributes=True, extra="ignore")
 
     @cached_property
     def _validator(self) -> SchemaValidator:
-        bounded = TagsFirst(self.schema()).schema
-        checked = rewritten(bounded, lambda node: _checked_once(_also_by_name(node)))
-        return SchemaValidator(checked, _use_prebuilt=False)
+        schema = TagsFirst(self.schema()).schema
+        for change in (_rows_in_dataclasses, _also_by_name, _not_from_nothing, _checked_once):
+            schema = rewritten(schema, change)
+        return SchemaValidator(schema, _use_prebuilt=False)
 
     @cached_property
     def _serializer(self) -> SchemaSerializer:
@@ -40,12 +59,22 @@ class Projection:
 
 def _closed(node: Node) -> Node:
     node.pop("extras_schema", None)
-    # As for a bounded TypeVar: a subclass would show all its fields.
-    if node.get("serialization") == {"type": "any"} and any(
-        extras_of(n) or "schema_ref" in n for n in nodes(node)
-    ):
-        del node["serialization"]
+    if node.get("serialization") == {"type": "any"}:  # as for a bounded TypeVar
+        declared = {key: part for key, part in node.items() if key != "serialization"}
+        # A subclass would show all its fields, and a masked value all of itself.
+        if any(extras_of(n) or n.keys() & {"schema_ref", "serialization"} for n in nodes(declared)):
+            node = declared
     return with_extras(node, "ignore") if extras_of(node) == "allow" else node
+
+
+def _rows_in_dataclasses(node: Node) -> Node:
+    """A plain dataclass checks nothing, so it may hold a row, of which only `__dict__` would be written."""
+    if node["type"] != "dataclass" or node.get("post_init") or is_pydantic_dataclass(node["cls"]):
+        return node
+    special = any(f.get("init_only") or f.get("validation_alias") for f in node["schema"].get("fields", ()))
+    if not special and all(field.init for field in dataclasses.fields(node["cls"])):
+        node["revalidate_instances"] = "always"  # which makes a copy
+    return node
 
 
 def _also_by_name(node: Node) -> Node:
@@ -57,10 +86,26 @@ def _also_by_name(node: Node) -> Node:
     return node
 
 
+def _not_from_nothing(node: Node) -> Any:
+    """Any object fits a model whose fields all have defaults, even a row with items and no attributes."""
+    fields = node["fields"].values() if node["type"] == "model-fields" else ()
+    if {field["schema"]["type"] for field in fields} != {"default"}:
+        return node
+
+    def with_a_field(value: Any, validate: Callable[[Any], Any]) -> Any:
+        _, _, given = read = validate(value)
+        if not (given or isinstance(value, Mapping)):
+            raise PydanticCustomError("no_field_found", "It has none of the fields")
+        return read
+
+    return core_schema.no_info_wrap_validator_function(with_a_field, node)
+
+
 def _checked_once(node: Node) -> Any:
     """A model's validator has seen each instance, and might change it a second time."""
     inner = node
-    while inner["type"] in ("function-after", "function-wrap"):
+    # A serializer has such a type too, but a bare function.
+    while inner["type"] in ("function-after", "function-wrap") and isinstance(inner["function"], dict):
         inner = inner["schema"]
     if inner is node or inner["type"] != "model":
         return node

@@ -35,6 +35,11 @@ class Runner:
     on_overdue: Callable[[Call, Outcome], None]
 
 
+@dataclass(slots=True)
+class _Judged:
+    outcome: Outcome
+
+
 class Execution:
     """It runs in the call's own task, and returns only when the handler really has."""
 
@@ -126,7 +131,7 @@ class Execution:
                 self._timer = None
             if self._task.cancelling() and not runner.surroundings.closing:
                 await self._forget_cancellation()
-        return runner.judge.returned(tool, value)
+        return value.outcome if type(value) is _Judged else runner.judge.returned(tool, value)
 
     async def _forget_cancellation(self) -> None:
         """It was meant for the handler, and must not strike while the outcome is being stored."""
@@ -137,7 +142,7 @@ class Execution:
 
     async def _in_thread(self, context: Context) -> Any:
         call = self.call
-        future = self._runner.threads.run(call.seat, call.tool.handler, context, call.args)
+        future = self._runner.threads.run(call.seat, self._handle_and_judge, context, call.args)
         if not call.tool.write:
             value = await future
         else:
@@ -149,6 +154,12 @@ class Execution:
                 # A thread cannot be interrupted, so the write keeps its lease and locks until it returns.
                 value = await future
         return await value if inspect.isawaitable(value) else value
+
+    def _handle_and_judge(self, context: Context, args: Any) -> Any:
+        """In the handler's thread, since a row or a cursor may read its database only now."""
+        tool = self.call.tool
+        value = tool.handler(context, args)
+        return value if inspect.isawaitable(value) else _Judged(self._runner.judge.returned(tool, value))
 
     def _stop(self, cause: str) -> None:
         if self._context is None or self._stopped:

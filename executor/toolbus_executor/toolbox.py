@@ -123,7 +123,7 @@ class Toolbox:
         """Once its modules are imported whole. Else a write would run, and only then its result fail."""
         for tool in self.tools.values():
             try:
-                tool.returns.schema()
+                tool.returns.build()
             except (NameError, PydanticUserError) as error:
                 cause = str(error).splitlines()[0]
                 raise SettingsError(f"The return type of {tool.name} cannot be built: {cause}") from None

@@ -54,6 +54,10 @@ def one(annotation, default=...):
 Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
 
 
+class Speed(enum.Enum):
+    NORMAL = 1.0
+
+
 class Robin(BaseModel):
     kind: Literal[Colour.RED]
 
@@ -67,6 +71,7 @@ class Robin(BaseModel):
         (Decimal, "1E-8", Decimal("0.00000001")),
         (Colour, "red", Colour.RED),
         (Literal[Colour.RED], "red", Colour.RED),
+        (Literal[Speed.NORMAL], 1, Speed.NORMAL),
         (Literal[enum.Enum("Rank", "FIRST").FIRST] | bool, True, True),
         (Annotated[Literal[Colour.RED], BeforeValidator(lambda text: Colour(text))], "red", Colour.RED),
         (Annotated[Robin | Dog, Field(discriminator="kind")], {"kind": "red"}, Robin(kind=Colour.RED)),

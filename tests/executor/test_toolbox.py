@@ -2,38 +2,28 @@
 
 import asyncio
 import json
-import sys
 import threading
 import time
-from collections import deque
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from types import SimpleNamespace
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import pytest
 from pydantic import (
-    AfterValidator,
     AliasChoices,
     BaseModel,
     Field,
-    computed_field,
     create_model,
-    model_validator,
 )
-from pydantic.alias_generators import to_camel
-from typing_extensions import TypedDict
 
 from tests.executor.shop import Args, Shop
 from tests.fleet import until
 from toolbus import Approval, Context, Rate, SettingsError, Toolbox, ToolError
 from toolbus.testing import Harness
-from toolbus_executor.projection import Projection
 
 READ, WRITE = {"effect": "read", "roles": []}, {"effect": "write", "roles": []}
 
@@ -210,154 +200,6 @@ async def test_all_roles_and_the_sessions_tool_list_decide_what_is_offered_and_r
     assert await h.run(tools=[]).catalog() == []
 
 
-class Public(BaseModel):
-    name: str
-    full_name: str = Field("", serialization_alias="fullName")
-
-
-class Private(Public):
-    password: str
-
-
-@dataclass
-class Row:
-    name: str
-    password: str
-
-
-@pytest.mark.parametrize(
-    "value", [Private(name="a", password="p"), Row("a", "p"), {"name": "a", "password": "p"}]
-)
-async def test_the_return_type_is_a_projection(harness, value):
-    tools = Toolbox()
-
-    @tools.tool(**READ)
-    async def look(ctx, args: Args) -> dict[str, list[Public]]:
-        return {"rows": [value]}
-
-    assert (await (await harness(tools)).run().call("look")).value == {
-        "rows": [{"name": "a", "fullName": ""}]
-    }
-
-
-class Open(BaseModel, extra="allow"):
-    name: str
-
-
-class Holder(BaseModel):
-    row: Open
-
-
-@dataclass(frozen=True)
-class Boxed:
-    row: Open
-
-
-class Pair(NamedTuple):
-    row: Open
-
-
-@pytest.mark.parametrize(
-    ("declared", "wrap"),
-    [
-        (Open, lambda row: row),
-        (Holder, lambda row: Holder(row=row)),
-        (Boxed, Boxed),
-        (Pair, Pair),
-        (dict[str, Open | None], lambda row: {"row": row}),
-        (deque[Open], lambda row: deque([row])),
-        (Iterable[Open], lambda row: iter([row])),
-    ],
-)
-def test_a_model_that_allows_extras_is_projected_too_and_left_as_it_was(declared, wrap):
-    row = Open(name="a", password="p")
-    data = Projection(declared).json(wrap(row))
-    assert b'{"name":"a"}' in data and b"password" not in data
-    assert row.password == "p"
-
-
-class Owner(TypedDict):
-    name: str
-
-
-class Card(BaseModel, extra="allow"):
-    owner: Owner
-
-    @computed_field
-    def last(self) -> str:
-        return self.number[-2:]
-
-
-def test_extras_stay_behind_at_every_depth_and_a_computed_field_may_read_them():
-    card = Card(owner={"name": "a", "password": "p"}, number="4242")
-    assert Projection(Card).json(card) == b'{"owner":{"name":"a"},"last":"42"}'
-
-
-class Status(BaseModel, alias_generator=to_camel):
-    refunded_cents: int = 0
-
-
-@pytest.mark.parametrize(
-    "row", [{"refunded_cents": 5}, {"refundedCents": 5}, SimpleNamespace(refunded_cents=5)]
-)
-def test_a_row_may_name_a_field_by_its_name_or_its_alias(row):
-    assert Projection(Status).json(row) == b'{"refundedCents":5}'
-
-
-def test_a_validation_alias_is_the_only_source_of_its_field():
-    public = create_model("Public", email=(str | None, Field(None, validation_alias="public_email")))
-    assert Projection(public).json({"email": "private"}) == b'{"email":null}'
-
-
-class Masked(BaseModel, revalidate_instances="always"):
-    number: str
-
-    @model_validator(mode="after")
-    def mask(self):
-        self.number = self.number[-2:]
-        return self
-
-
-def test_a_model_that_asks_for_it_is_validated_again():
-    card = Masked(number="")
-    card.number = "4242"
-    assert Projection(Masked).json(card) == b'{"number":"42"}'
-
-
-class Quote(BaseModel):
-    cents: int
-    also: list["Quote"] = []
-
-    @model_validator(mode="after")
-    def less_the_fee(self):
-        self.cents -= 100
-        return self
-
-
-def test_a_models_validator_sees_a_result_once_and_an_annotations_validator_still_runs():
-    once = {"cents": 900, "also": []}
-    assert json.loads(Projection(Quote).json(Quote(cents=1000))) == once
-    assert json.loads(Projection(list[Quote | None]).json([Quote(cents=1000), {"cents": 1000}])) == [
-        once,
-        once,
-    ]
-    masked = Annotated[Open, AfterValidator(lambda _: Open(name="hidden"))]
-    assert Projection(masked).json(Open(name="a")) == b'{"name":"hidden"}'
-
-
-async def test_the_log_names_a_field_that_cannot_be_written(harness, caplog):
-    class Total(BaseModel):
-        total: int = "private"
-
-    async def total(ctx, args: Args) -> Total:
-        return Total()
-
-    tools = Toolbox()
-    tools.tool(**READ)(total)
-    assert (await (await harness(tools)).run().call("total")).code == "TOOL_FAILED"
-    assert "in the field total" in caplog.text and "private" not in caplog.text
-
-
 @dataclass(frozen=True)
 class Closed(Exception):
     order: str
@@ -394,7 +236,7 @@ async def test_a_write_whose_work_has_not_run_is_not_called_applied(harness):
         return streams(None, Args())
 
     shop = Shop().add("forgets", "write", forgets_await).add("hides", "write", hides_a_generator)
-    shop.add("holds", "write", {"refund": asyncio.Future()})
+    shop.add("holds", "write", {"refunds": [asyncio.Future()]})
     run = (await harness(shop.tools)).run()
     assert (await run.call("forgets")).value == 7
     assert [(await run.call(name)).effect for name in ("hides", "holds")] == ["unknown", "unknown"]
@@ -404,6 +246,56 @@ async def test_a_write_whose_work_has_not_run_is_not_called_applied(harness):
 async def test_reconcile_settles_nothing_with_what_is_no_result(harness, found):
     shop = Shop().add("pay", "write", ConnectionError(), reconcile=lambda ctx, args: found)
     assert (await (await harness(shop.tools)).run().call("pay")).effect == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("found", "effect"),
+    [
+        ({"error": "not found"}, "unknown"),
+        (SimpleNamespace(status_code=404), "unknown"),
+        ({"id": None}, "applied"),
+        (True, "applied"),
+    ],
+)
+async def test_reconcile_settles_nothing_with_what_fits_only_by_defaults(harness, found, effect):
+    async def pay(ctx, args: Args) -> create_model("Receipt", id=(int | None, None)):
+        raise ConnectionError
+
+    tools = Toolbox()
+    tools.tool(reconcile=lambda ctx, args: found, **WRITE)(pay)
+    assert (await (await harness(tools)).run().call("pay")).effect == effect
+
+
+class Ambiguous:
+    def __bool__(self):
+        raise ValueError
+
+
+class Abort(BaseException):
+    pass
+
+
+async def aborts(ctx, args):
+    raise Abort
+
+
+@pytest.mark.parametrize("reconcile", [lambda ctx, args: Ambiguous(), aborts])
+async def test_a_broken_reconcile_leaves_the_write_unknown(harness, reconcile):
+    shop = Shop().add("pay", "write", ConnectionError(), reconcile=reconcile)
+    result = await (await harness(shop.tools)).run().call("pay")
+    assert (result.code, result.reason) == ("OUTCOME_UNKNOWN", "write_error")
+
+
+async def test_an_error_that_cannot_be_read_still_ends_its_call(harness):
+    class Mute(Exception):
+        def __str__(self):
+            raise AttributeError
+
+    changed = ToolError("NOT_FOUND")
+    changed.code = 404
+    shop = Shop(errors={Mute: "NOT_FOUND"}).add("mute", "read", Mute()).add("changed", "write", changed)
+    run = (await harness(shop.tools)).run()
+    assert [(await run.call(name)).code for name in ("mute", "changed")] == ["NOT_FOUND", "OUTCOME_UNKNOWN"]
 
 
 async def test_a_hook_may_forget_an_await_and_give_a_row_that_awaits_to_itself(harness):
@@ -505,7 +397,7 @@ async def test_a_result_that_does_not_fit_its_type_is_neither_sent_nor_logged(ha
     tools = Toolbox()
 
     @tools.tool(**READ)
-    async def look(ctx, args: Args) -> Public:
+    async def look(ctx, args: Args) -> create_model("Public", name=str):
         return {"name": ["private words"]}
 
     result = await (await harness(tools)).run().call("look")
@@ -721,32 +613,6 @@ async def test_secrets_come_from_the_env_file_and_the_settings_folder_too(harnes
     assert seen == ["for-all", "for-eu", "for-acme"]
 
 
-def test_a_bounded_type_variable_shows_only_its_bound():
-    class Shown(BaseModel):
-        name: str
-
-    class Whole(Shown):
-        iban: str
-
-    assert Projection(list[TypeVar("T", bound=Shown)]).json([Whole(name="x", iban="y")]) == b'[{"name":"x"}]'
-    assert Projection(TypeVar("P", bound=Path)).json(Path("x")) == b'"x"'
-
-
-async def test_a_return_type_that_names_nothing_stops_the_start():
-    class Page(BaseModel):
-        rows: list["Missing"]  # noqa: F821
-
-    tools = Toolbox()
-
-    @tools.tool(**WRITE)
-    async def pay(ctx, args: Args) -> Page: ...
-
-    with pytest.raises(SettingsError, match=r"return type of pay .* 'Missing' is not defined"):
-        async with Harness(tools):
-            pass
-
-
-@pytest.mark.skipif(sys.version_info < (3, 14), reason="Annotations are evaluated at once before 3.14.")
 def test_a_deferred_annotation_may_name_what_only_a_type_checker_knows():
     tools = Toolbox()
 

@@ -97,7 +97,8 @@ def _enums_by_value(node: Node) -> Any:
 
     def member(value: Any) -> Any:
         found = members.get(value) if isinstance(value, Hashable) else None
-        return found if found is not None and type(found.value) is type(value) else value  # true is not 1
+        same = found is not None and isinstance(found.value, bool) == isinstance(value, bool)  # true is not 1
+        return found if same else value
 
     return core_schema.no_info_before_validator_function(member, node, ref=node.pop("ref", None))
 
