@@ -91,9 +91,15 @@ async def leave(ctx, args: Gate):
     await asyncio.gather(parse(SystemExit(2)))
 
 
+class Start(BaseModel):
+    method: str
+
+
 @tools.tool(effect="read", roles=[], timeout=120)
-def fork(ctx, args: Gate):
-    ended, left = (multiprocessing.get_context("fork").Process(target=time.sleep, args=[120]) for _ in "ab")
+def fork(ctx, args: Start):
+    ended, left = (
+        multiprocessing.get_context(args.method).Process(target=time.sleep, args=[120]) for _ in "ab"
+    )
     left.start()
     ended.start()
     ended.terminate()
@@ -102,8 +108,8 @@ def fork(ctx, args: Gate):
 
 
 @forking.tool(effect="read", roles=[], secrets=["key"], timeout=120)
-def fork_and_fail(ctx, args: Gate):
-    failing = multiprocessing.get_context("fork").Process(target=int, args=[ctx.secret("key")])
+def fork_and_fail(ctx, args: Start):
+    failing = multiprocessing.get_context(args.method).Process(target=int, args=[ctx.secret("key")])
     failing.start()
     failing.join(60)
     return failing.exitcode

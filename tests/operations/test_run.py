@@ -117,11 +117,14 @@ async def test_an_exit_in_a_task_of_a_tool_fails_only_that_call(fleet, processes
     assert await executor.stop() == 0
 
 
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
 @pytest.mark.parametrize("killed", [False, True])
-async def test_a_signal_for_a_tools_child_reaches_only_it_and_none_outlives_the_executor(fleet, killed):
+async def test_a_signal_for_a_tools_child_reaches_only_it_and_none_outlives_the_executor(
+    fleet, killed, method
+):
     executor = await fleet.spawn(TARGET).ready()
     run = (await fleet.client()).run(fleet.session())
-    exit_code, left = (await run.call("fork")).value
+    exit_code, left = (await run.call("fork", {"method": method})).value
     child = psutil.Process(left)
     assert exit_code == -signal.SIGTERM
     assert (await run.call("pid")).ok and "Draining" not in executor.log
@@ -136,8 +139,10 @@ async def test_what_a_tools_child_raises_is_redacted(fleet):
     executor = await fleet.spawn(
         "tests.operations.served:forking", TOOLBUS_SECRET_KEY="sk-0123456789"
     ).ready()
-    assert (await (await fleet.client()).run(fleet.session()).call("fork_and_fail")).value == 1
-    assert "[redacted]" in executor.log and "sk-0123456789" not in executor.log
+    run = (await fleet.client()).run(fleet.session())
+    for method, shown in {"fork": "[redacted]", "forkserver": "failed with ValueError"}.items():
+        assert (await run.call("fork_and_fail", {"method": method})).value == 1
+        assert shown in executor.log and "sk-0123456789" not in executor.log
 
 
 async def test_processes_share_a_port_and_one_that_dies_is_replaced_and_all_drain(fleet, tmp_path):

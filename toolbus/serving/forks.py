@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -32,7 +32,8 @@ def own_children() -> Iterator[None]:
         after_in_parent=unblock,
         after_in_child=leave_the_loop,
     )
-    multiprocessing.util.register_after_fork(_adopt, lambda adopt: adopt(multiprocessing.current_process()))
+    adopt_children(lambda error: log.error("A tool's process failed.", exc_info=error))
+    multiprocessing.set_forkserver_preload(["toolbus.serving.fork_server", "__main__"])
     try:
         yield
     finally:
@@ -41,16 +42,22 @@ def own_children() -> Iterator[None]:
             child.kill()
 
 
-def _adopt(child: Any) -> None:
+def adopt_children(report: Callable[[Exception], None]) -> None:
+    """Each process forked from this one ends with the executor, and gives its error to `report`."""
+    multiprocessing.util.register_after_fork(_adopt, lambda adopt: adopt(report))
+
+
+def _adopt(report: Callable[[Exception], None]) -> None:
     """Runs in the child, just before its own code."""
+    child: Any = multiprocessing.current_process()
     run, executor = child.run, multiprocessing.parent_process()
     assert executor is not None
 
     def run_with_redacted_errors() -> None:
         try:
             run()
-        except Exception:
-            log.exception("A tool's process failed.")
+        except Exception as error:
+            report(error)
             sys.exit(1)
 
     def end_with_executor() -> None:
