@@ -1,5 +1,5 @@
-# Needs only Python 3.11 or later, and make.
-PYTHON ?= python3
+# Needs only make, and the Python that .python-version names.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 

@@ -40,7 +40,7 @@ class Job:
         """How many sessions are open at a time. The lead-in lasts until there was a call for each."""
         return self.live_sessions or self.in_flight
 
-    def exactly(self, calls: int) -> "Job":
+    def exactly(self, calls: int) -> Job:
         """This many calls, all of them measured."""
         return replace(self, calls=calls, lead_in=0, seconds=PATIENCE_SECONDS)
 

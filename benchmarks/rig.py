@@ -46,7 +46,7 @@ class Servers:
     env: dict[str, str]
     pids: dict[str, int]
 
-    def using(self, **env: str) -> "Servers":
+    def using(self, **env: str) -> Servers:
         return Servers(self.env | env, self.pids)
 
 

@@ -1,6 +1,6 @@
 # From the repository's root:  docker build -f deploy/Dockerfile -t toolbus .
-# BASE needs Python 3.11 or later as python3, with its venv module.
-ARG BASE=docker.io/library/python:3.11-slim
+# BASE needs Python 3.14 as python3, with its venv module.
+ARG BASE=docker.io/library/python:3.14-slim
 
 FROM ${BASE} AS build
 # Extras of the package, such as grpc or mcp, separated by commas.

@@ -1,7 +1,5 @@
 """What a call gives back, and the text that the model reads."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Sessions, and the issuer that signs them."""
 
-from __future__ import annotations
-
 import math
 import os
 import time

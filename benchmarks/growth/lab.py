@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from benchmarks.driver import Driver
 from benchmarks.load import Job, Sample
@@ -15,7 +15,6 @@ from toolbus_schemas.bus.admin import apply_topics
 
 TOOLBOX = "benchmarks.growth.tools:tools"
 
-Size = TypeVar("Size")
 Trial = Callable[[], Sample]
 
 
@@ -26,7 +25,7 @@ class Lab:
     quick: bool
     saved: dict[str, Any] = field(default_factory=dict)  # goes into the JSON, beside the figures
 
-    def size(self, full: Size, quick: Size) -> Size:
+    def size[Size](self, full: Size, quick: Size) -> Size:
         return quick if self.quick else full
 
     def job(self, job: Job) -> Job:

@@ -49,12 +49,12 @@ class Equals(BaseModel):
 
 class And(BaseModel):
     op: Literal["and"]
-    of: list["And | Or | Equals"]
+    of: list[And | Or | Equals]
 
 
 class Or(BaseModel):
     op: Literal["or"]
-    of: list["And | Or | Equals"]
+    of: list[And | Or | Equals]
 
 
 class FilterArgs(LookupArgs):

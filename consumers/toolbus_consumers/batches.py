@@ -1,7 +1,5 @@
 """One batch on its own: who signed it, and which of its events that signature covers."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """How the batches of one chain fit together. Memory grows only with the holes, up to a cap."""
 
-from __future__ import annotations
-
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Reading the dead topic. Its records are not signed, and their excerpts come from anyone."""
 
-from __future__ import annotations
-
 from collections import OrderedDict, deque
 from collections.abc import AsyncGenerator, AsyncIterable
 from contextlib import aclosing
@@ -31,7 +29,7 @@ def meaning(letter: DeadLetter) -> str:
     return MEANINGS.get(letter["reason"], "")
 
 
-async def letters(settings: KafkaSettings, since: float | None = None) -> AsyncGenerator[DeadLetter, None]:
+async def letters(settings: KafkaSettings, since: float | None = None) -> AsyncGenerator[DeadLetter]:
     async with aclosing(KafkaBus(settings).scan(topics.dead(settings.fleet), since)) as scan:
         async for records in scan:
             for record in records:

@@ -1,7 +1,5 @@
 """Getting items into a sink, however long that takes."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import random

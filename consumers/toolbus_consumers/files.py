@@ -1,7 +1,5 @@
 """Verifying the files that the JSON Lines sink wrote: a seal's line, then a line for each of its events."""
 
-from __future__ import annotations
-
 from base64 import b64decode
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
@@ -194,7 +192,7 @@ def _is_cut_off(text: bytes) -> bool:
 def _base64(text: Any) -> bytes:
     try:
         return b64decode(text)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return b""
 
 
@@ -205,6 +203,6 @@ def _says(text: bytes, document: ocsf.Document) -> bool:
     try:
         # With a key given twice, readers would disagree about its value.
         found = orjson.dumps(jiter.from_json(text, catch_duplicate_keys=True), option=orjson.OPT_SORT_KEYS)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return False
     return found == orjson.dumps(document, option=orjson.OPT_SORT_KEYS)

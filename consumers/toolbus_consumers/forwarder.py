@@ -1,7 +1,5 @@
 """From the audit topic to one sink: verify, map, ship, and only then commit."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import time

@@ -1,7 +1,5 @@
 """Whether each batch follows the one before, for a reader that starts in the middle of a partition."""
 
-from __future__ import annotations
-
 from collections import OrderedDict, deque
 from contextlib import aclosing, suppress
 from dataclasses import replace

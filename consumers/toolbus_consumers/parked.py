@@ -1,7 +1,5 @@
 """What a forwarder could not ship. It is on disk before its offset is committed."""
 
-from __future__ import annotations
-
 import os
 import time
 from base64 import b64decode, b64encode
@@ -77,7 +75,7 @@ def read_held(path: Path) -> Iterator[Held]:
                 entry = orjson.loads(text)
                 topic, partition, offset = entry["at"]
                 yield Held(topic, partition, offset, b64decode(entry["record"]))
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 raise SinkError(f"Line {number} of {path} is damaged. Move that file away.") from None
 
 

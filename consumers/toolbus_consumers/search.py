@@ -1,7 +1,5 @@
 """Finding events on the audit topic, and showing them."""
 
-from __future__ import annotations
-
 import heapq
 import math
 import re
@@ -64,7 +62,7 @@ def parse_time(text: str, now: float) -> float:
 
 async def matching(
     settings: AuditSettings, query: Query, on_finding: Callable[[Finding], None], follow: bool = False
-) -> AsyncGenerator[list[AuditEvent], None]:
+) -> AsyncGenerator[list[AuditEvent]]:
     """Genuine events only, each once."""
     keys = KeyFile(settings.auditor_keys, "auditor")
     seen: OrderedDict[str, None] = OrderedDict()
@@ -146,7 +144,7 @@ def table(rows: Iterable[Sequence[str]], widths: Sequence[int] = ()) -> list[str
     """One line a row, however narrow the terminal, so that `grep` works."""
     rows = list(rows)
     widths = widths or [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]
 
 
 def _cells(*texts: str) -> list[str]:

@@ -1,7 +1,5 @@
 """The settings of the audit forwarder's sink, named TOOLBUS_SINK_*."""
 
-from __future__ import annotations
-
 import ssl
 from pathlib import Path
 from typing import Annotated, Literal, Self

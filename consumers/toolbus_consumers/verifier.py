@@ -1,7 +1,5 @@
 """Whether an audit log is whole."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

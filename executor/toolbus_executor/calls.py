@@ -1,16 +1,13 @@
 """An authenticated caller, and one call of theirs on its way through the executor."""
 
-from __future__ import annotations
-
 import contextvars
 import json
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import orjson
 
@@ -35,7 +32,6 @@ REQUEST_FIELDS = (
     *("tool", "version", "effect", "hash", "arguments", "resources"),
     *("key", "host_key", "idempotency_key", "terms"),
 )
-T = TypeVar("T")
 
 
 def short_hash(*parts: str) -> str:
@@ -54,12 +50,12 @@ def spread_of(tenant: str) -> int:
     return int.from_bytes(blake2b(tenant.encode(), digest_size=2).digest())
 
 
-def _itself(value: T) -> T:
-    return value
+class _Identity(Protocol):
+    def __call__[T](self, value: T, /) -> T: ...
 
 
 # One copy of a value that many envelopes hold.
-_shared: Callable[[T], T] = lru_cache(1024)(_itself)
+_shared: _Identity = lru_cache(1024)(lambda value: value)
 
 
 @lru_cache(4096)

@@ -1,15 +1,11 @@
 """What a handler or hook knows of its call."""
 
-from __future__ import annotations
-
 import copy
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic
-
-from typing_extensions import TypeVar
+from typing import TYPE_CHECKING, Any
 
 from .calls import Call
 from .secrets import Secrets
@@ -18,8 +14,6 @@ if TYPE_CHECKING:
     import httpx
 
     from .egress import Egress
-
-State = TypeVar("State", default=Any)
 
 
 @dataclass
@@ -42,7 +36,7 @@ class Surroundings:
             await self.egress.close()
 
 
-class Context(Generic[State]):
+class Context[State = Any]:
     """Who is calling comes from the signed session alone."""
 
     def __init__(self, call: Call, surroundings: Surroundings, seconds: float) -> None:

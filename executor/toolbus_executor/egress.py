@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import httpx
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -23,9 +23,6 @@ IDLE_CONNECTIONS = 200
 # Not the global propagator: that one would also send baggage to third parties.
 _TRACE_CONTEXT = TraceContextTextMapPropagator()
 _BY_METHOD: Any = None  # a client's `follow_redirects`, until its handler sets one
-
-Connection = TypeVar("Connection")
-Slots = TypeVar("Slots")
 
 
 class Egress:
@@ -99,7 +96,7 @@ class _Bounds:
         return timeouts
 
 
-class _Pool(Generic[Connection, Slots]):
+class _Pool[Connection, Slots]:
     """Lends httpx transports, each to one request at a time, so that each holds one connection.
 
     httpx's own pool has one limit for all hosts, and its work per request is quadratic in its connections.

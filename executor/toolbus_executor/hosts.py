@@ -14,7 +14,7 @@ import re
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from functools import lru_cache
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from toolbus_schemas.text import visible
@@ -23,7 +23,6 @@ DEFAULT_PORTS = {"https": 443, "http": 80}
 # Counted for each host alone, so a slow one makes only its own callers wait.
 CONNECTIONS_PER_HOST = 400
 
-Semaphore = TypeVar("Semaphore")
 
 _NAME = r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*"
 # A wildcard needs two labels after it, the last not a number, so that it spans no TLD and no addresses.
@@ -47,7 +46,7 @@ class Origin(NamedTuple):
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{self.scheme}://{host}:{self.port}"
 
-    def covers(self, other: "Origin") -> bool:
+    def covers(self, other: Origin) -> bool:
         """For a wildcard."""
         return (
             (self.scheme, self.port) == (other.scheme, other.port)
@@ -56,7 +55,7 @@ class Origin(NamedTuple):
         )
 
 
-class Shares(Generic[Semaphore]):
+class Shares[Semaphore]:
     """As with an executor's calls, a tenant may hold a quarter of a host's connections, and a tool half."""
 
     def __init__(self, make: Callable[[int], Semaphore]) -> None:

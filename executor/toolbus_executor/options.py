@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import math
-import sys
+from annotationlib import Format
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
@@ -50,11 +50,7 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 def signature(function: Callable[..., Any]) -> inspect.Signature:
     """An annotation may name what exists only for type checkers."""
-    if sys.version_info >= (3, 14):
-        from annotationlib import Format
-
-        return inspect.signature(function, annotation_format=Format.FORWARDREF)
-    return inspect.signature(function)
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
 
 
 def check_parameters(option: str, function: Any, *parameters: str) -> None:

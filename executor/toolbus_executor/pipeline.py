@@ -1,7 +1,5 @@
 """The path of a call, from its record to its answer."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import time
@@ -117,7 +115,7 @@ class Pipeline:
             self._answer(call, refusal or outcome_for("write_no_ledger" if changes else "no_ledger"))
         except Leaving:
             pass
-        except (Exception, asyncio.CancelledError):
+        except Exception, asyncio.CancelledError:
             # Whatever went wrong, an unanswered record would hold back its partition's offset for good.
             if self.surroundings.closing:
                 raise

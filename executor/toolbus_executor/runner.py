@@ -1,7 +1,5 @@
 """The runner: one claimed call's handler, under its deadline."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 from collections.abc import Callable

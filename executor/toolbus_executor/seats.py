@@ -1,7 +1,5 @@
 """Fairness within one executor: no tenant and no tool can take all its room, or all its threads."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import Callable

@@ -134,7 +134,7 @@ def check_secret_names(names: Iterable[str]) -> None:
             raise ValueError(f'Secrets "{other}" and "{name}" would read the same variable: rename one.')
 
 
-def _keep_fresh(owner: "weakref.ref[Secrets]") -> None:
+def _keep_fresh(owner: weakref.ref[Secrets]) -> None:
     while True:
         time.sleep(REFRESH_SECONDS)
         if (secrets := owner()) is None:
@@ -210,7 +210,7 @@ def _listing(folder: Path) -> set[str] | None:
 def _read_file(path: Path) -> str | _Unusable | None:
     try:
         value = path.read_text(encoding="utf-8-sig").strip("\n")
-    except (FileNotFoundError, IsADirectoryError):
+    except FileNotFoundError, IsADirectoryError:
         return (
             _Unusable(f"{path} is behind a broken link") if any(map(_broken, (path, path.parent))) else None
         )

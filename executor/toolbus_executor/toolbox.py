@@ -1,14 +1,12 @@
 """The toolbox: the tools that one fleet serves, and the policy that holds for all of them."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, get_type_hints
+from typing import TYPE_CHECKING, Any, Unpack, get_type_hints
 
 from pydantic import BaseModel, PydanticUserError
 
@@ -24,7 +22,6 @@ from .tools import Tool, ToolOptions, checked
 if TYPE_CHECKING:
     from .mounts import Mount, MountedOptions
 
-Handler = TypeVar("Handler", bound=Callable[..., Any])
 Lifespan = Callable[[], AbstractAsyncContextManager[Any] | AsyncIterator[Any]]
 
 
@@ -59,7 +56,7 @@ class Toolbox:
         self.on_approval = on_approval
         self._lifespan = lifespan
 
-    def tool(
+    def tool[Handler: Callable[..., Any]](
         self, *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
     ) -> Callable[[Handler], Handler]:
         """Register `handler(ctx, args)`. `args` is a pydantic model, and the model reads the docstring."""

@@ -1,7 +1,5 @@
 """A registered tool, and the checks that registration makes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The executor's spans for one call. A call that is not sampled opens none."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """The worker: one executor's life, from its checks at start to its drain."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os

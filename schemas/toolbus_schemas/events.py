@@ -1,7 +1,5 @@
 """Calls, results, hints and dead letters. The .avsc files describe each field."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, TypedDict
 

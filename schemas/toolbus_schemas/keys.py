@@ -1,7 +1,5 @@
 """Key files: one JWKS for each role, read again when it changes."""
 
-from __future__ import annotations
-
 import json
 import logging
 import time

@@ -21,5 +21,5 @@ def unseal(raw: bytes, sealed: bytes, key: bytes, context: bytes = b"") -> bytes
     """`raw` is the whole record, and `sealed` its last field."""
     try:
         return AESGCM(key).decrypt(sealed[:_NONCE], sealed[_NONCE:], context + raw[: -len(sealed)])
-    except (InvalidTag, ValueError):
+    except InvalidTag, ValueError:
         raise Rejected("bad_seal") from None

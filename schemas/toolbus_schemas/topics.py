@@ -1,7 +1,5 @@
 """The names of a fleet's topics and groups, how the topics are set up, and who may touch them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass

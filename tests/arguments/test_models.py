@@ -8,7 +8,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from functools import reduce
 from operator import or_
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypedDict
 from uuid import UUID
 
 import pytest
@@ -24,7 +24,6 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import PydanticCustomError
-from typing_extensions import TypedDict
 
 from tests.arguments.refusals import encode, refusal
 from toolbus_executor.arguments import Arguments
@@ -44,7 +43,7 @@ class Dog(BaseModel):
 
 
 class Tree(BaseModel):
-    children: list["Tree"] = []
+    children: list[Tree] = []
 
 
 def one(annotation, default=...):

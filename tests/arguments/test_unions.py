@@ -6,11 +6,10 @@ import random
 from dataclasses import dataclass
 from datetime import date
 from types import SimpleNamespace
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypedDict
 
 import pytest
 from pydantic import AfterValidator, AliasChoices, BaseModel, Field, model_validator
-from typing_extensions import TypedDict
 
 from tests.arguments.refusals import encode, refusal
 from toolbus_executor.arguments import Arguments
@@ -30,7 +29,7 @@ class Equals(BaseModel):
 
 class And(BaseModel):
     op: Literal["and"] = "and"
-    of: list["Filter"]
+    of: list[Filter]
 
     @model_validator(mode="after")
     def seen(self):
@@ -39,7 +38,7 @@ class And(BaseModel):
 
 class Or(BaseModel):
     kind: Op = Field(Op.OR, alias="op")
-    of: list["Filter"] = Field(validation_alias=AliasChoices("of", "any"))
+    of: list[Filter] = Field(validation_alias=AliasChoices("of", "any"))
 
     @model_validator(mode="before")
     @classmethod
@@ -50,12 +49,12 @@ class Or(BaseModel):
 @dataclass
 class Named:
     name: str
-    of: list["Filter"]
+    of: list[Filter]
 
 
 class Weighed(TypedDict):
     weight: int
-    of: list["Filter"]
+    of: list[Filter]
 
 
 Filter = And | Or | Named | Weighed | Equals | str
@@ -124,12 +123,12 @@ def test_a_long_list_that_fails_is_named_by_its_first_items():
 
 class Every(BaseModel):
     op: Literal["all"]
-    of: list["Every | Some | Equals"]
+    of: list[Every | Some | Equals]
 
 
 class Some(BaseModel):
     op: Literal["any"]
-    of: list["Every | Some | Equals"]
+    of: list[Every | Some | Equals]
 
 
 def test_a_result_of_nested_dicts_is_read_once_and_loses_its_undeclared_fields():
@@ -147,11 +146,11 @@ class Mode(enum.IntFlag):
 
 class Folder(BaseModel):
     mode: Mode
-    of: list["Folder | Link"]
+    of: list[Folder | Link]
 
 
 class Link(BaseModel):
-    to: "Folder | Link | None" = None
+    to: Folder | Link | None = None
 
 
 def test_a_results_enum_may_take_more_than_its_members():
@@ -169,12 +168,12 @@ class Plain(BaseModel):
 
 class Group(BaseModel):
     op: Word
-    of: list["Group | Negated | Plain"]
+    of: list[Group | Negated | Plain]
 
 
 class Negated(BaseModel):
     op: Literal["not"]
-    of: list["Group | Negated | Plain"]
+    of: list[Group | Negated | Plain]
 
 
 @pytest.mark.parametrize("kind", [dict, SimpleNamespace])
@@ -190,7 +189,7 @@ def test_a_result_is_read_once_with_enum_tags_an_untagged_leaf_or_objects(kind):
 
 class Shouted(BaseModel):
     op: Literal["all"]
-    of: list["Shouted | Negated"] = []
+    of: list[Shouted | Negated] = []
 
     def __init__(self, op, **rest):
         super().__init__(op=op.lower(), **rest)

@@ -38,7 +38,7 @@ class Derived(BaseModel):
 
 
 class Node(BaseModel):
-    parent: "Node | None" = Field(None, exclude=True)
+    parent: Node | None = Field(None, exclude=True)
 
 
 LOOP = Node()

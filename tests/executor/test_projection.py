@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple, TypedDict, TypeVar
 
 import pytest
 from pydantic import (
@@ -27,7 +27,6 @@ from pydantic import (
     model_validator,
 )
 from pydantic.alias_generators import to_camel
-from typing_extensions import TypedDict
 
 from tests.executor.shop import Args
 from toolbus import SettingsError, Toolbox
@@ -153,7 +152,7 @@ def test_a_model_that_asks_for_it_is_validated_again():
 
 class Quote(BaseModel):
     cents: int
-    also: list["Quote"] = []
+    also: list[Quote] = []
 
     @model_validator(mode="after")
     def less_the_fee(self):
@@ -198,7 +197,7 @@ def test_a_bounded_type_variable_shows_only_its_bound():
 
 async def test_a_return_type_that_names_nothing_stops_the_start():
     class Page(BaseModel):
-        rows: list["Missing"]  # noqa: F821
+        rows: list[Missing]  # noqa: F821
 
     tools = Toolbox()
 

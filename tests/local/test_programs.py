@@ -44,7 +44,7 @@ def on_path(tmp_path, monkeypatch):
     ],
 )
 def test_a_program_on_path_is_used_only_if_new_enough(on_path, cache, name, says, usable):
-    for prefix in ("java-21", "redis"):
+    for prefix in ("java-25", "redis"):
         programs.cached(prefix, lambda directory: None)
     program = on_path(name, f"echo '{says}' >&2")
     found = programs.java() if name == "java" else programs.redis_server()
@@ -85,7 +85,7 @@ def test_a_second_fetcher_waits_for_the_first_and_uses_its_work():
 @pytest.mark.filterwarnings("ignore:Parsed a serial number")
 def test_fetched_java_trusts_what_the_system_trusts(on_path, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", where())
-    prefix = programs.cached("java-21", lambda directory: (directory / "bin").mkdir())
+    prefix = programs.cached("java-25", lambda directory: (directory / "bin").mkdir())
     on_path("fetched-mvn", 'echo "$JAVA_HOME $MAVEN_OPTS" > seen').rename(prefix / "bin/mvn")
 
     directory = programs.kafka_jars().parent

@@ -30,7 +30,7 @@ class Backend:
                 self.requests.append(head)
                 self.asked.set()
                 await self.answer(head.split()[1], writer)
-        except (asyncio.IncompleteReadError, OSError):
+        except asyncio.IncompleteReadError, OSError:
             self.hung_up.set()
 
     async def answer(self, path, writer):

@@ -48,7 +48,7 @@ class Payment(BaseModel):
 
 
 class Tree(BaseModel):
-    children: list["Tree"] = []
+    children: list[Tree] = []
 
 
 def tool(schema, name="t", **options):

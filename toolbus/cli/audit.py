@@ -143,7 +143,7 @@ def verify(
         raise typer.Exit(FAILED)
 
 
-def _verify_files(paths: list[Path], keys: Path | None, whole: bool) -> "Report":
+def _verify_files(paths: list[Path], keys: Path | None, whole: bool) -> Report:
     from toolbus_consumers.files import verify_files
     from toolbus_consumers.settings import FileAuditSettings
     from toolbus_schemas.keys import KeyFile
@@ -190,7 +190,7 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-def _verify_topic(keys: Path | None) -> "Report":
+def _verify_topic(keys: Path | None) -> Report:
     import uvloop
 
     from toolbus_consumers.verifier import verify_topic
@@ -199,7 +199,7 @@ def _verify_topic(keys: Path | None) -> "Report":
     return uvloop.run(verify_topic(AuditSettings.load(auditor_keys=keys)))
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: Report) -> None:
     from toolbus_consumers.search import iso
     from toolbus_schemas.text import visible
 
@@ -240,7 +240,7 @@ def search(
     query = _query(call, since, until, tenant=tenant, user=user, run=run, tool=tool, code=code)
     damaged = False
 
-    def note(finding: "Finding") -> None:
+    def note(finding: Finding) -> None:
         nonlocal damaged
         damaged = True
         _warn(finding)
@@ -294,7 +294,7 @@ def tail(
         uvloop.run(follow())
 
 
-def _query(call: str | None, since: str | None, until: str | None, **fields: str | None) -> "Query":
+def _query(call: str | None, since: str | None, until: str | None, **fields: str | None) -> Query:
     from toolbus_consumers.search import Query
     from toolbus_schemas.codes import Code as Codes
 
@@ -320,12 +320,12 @@ def moment(text: str | None) -> float | None:
         fail(error, BAD_USAGE)
 
 
-def _json(event: "AuditEvent") -> str:
+def _json(event: AuditEvent) -> str:
     from toolbus_consumers.ocsf import line
     from toolbus_schemas.audit import event_id
 
     return line({"id": event_id(event), **event}).decode()
 
 
-def _warn(finding: "Finding") -> None:
+def _warn(finding: Finding) -> None:
     print(f"toolbus: {finding}", file=sys.stderr)

@@ -66,7 +66,7 @@ def call(
     if arguments == "-" or arguments.startswith("@"):
         arguments = read_text(arguments.removeprefix("@"))
 
-    async def send(client: "Client") -> "tuple[str, Result]":
+    async def send(client: Client) -> tuple[str, Result]:
         run = client.run(session, id=run_id)
         result = await run.call(tool, arguments, idempotency_key=idempotency_key, timeout=timeout)
         if wait and result.code == "APPROVAL_REQUIRED":
@@ -91,7 +91,7 @@ def call(
         raise typer.Exit(FAILED)
 
 
-def _advice(result: "Result", session: "Session", run_id: str) -> str:
+def _advice(result: Result, session: Session, run_id: str) -> str:
     """The advice in `result.text` is for a model. This is for a person."""
     match result.code:
         case "FORBIDDEN" | "NOT_FOUND":

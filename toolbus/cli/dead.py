@@ -75,7 +75,7 @@ def show(
         )
     settings = KafkaSettings.load()
 
-    async def find() -> "DeadLetter | None":
+    async def find() -> DeadLetter | None:
         async with aclosing(letters(settings)) as found:
             async for letter in found:
                 if place(letter) in (record, f"{topics.calls(settings.fleet)}:{record}"):
@@ -95,7 +95,7 @@ def show(
     say(_json(letter) if as_json else "\n".join(table(rows)))
 
 
-def _json(letter: "DeadLetter") -> str:
+def _json(letter: DeadLetter) -> str:
     from toolbus_consumers.dead import meaning, place
     from toolbus_consumers.ocsf import line
 

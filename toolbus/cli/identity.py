@@ -53,7 +53,7 @@ class Identity:
     service: Service = None
     session_file: SessionFile = None
 
-    def session(self, kind: "Kind", **more: Any) -> "Session":
+    def session(self, kind: Kind, **more: Any) -> Session:
         """`more` is for `Issuer.issue`."""
         session = self.given() or self.issue(kind, **more)
         if more.get("session_id") not in (None, session.id):
@@ -68,7 +68,7 @@ class Identity:
             fail(f"The session expired at {moment(session.expires_at)}. Get a new one.", BAD_USAGE)
         return session
 
-    def given(self) -> "Session | None":
+    def given(self) -> Session | None:
         """Options that describe a session outrank TOOLBUS_SESSION, as any option outranks a setting."""
         from toolbus.sessions import Session
         from toolbus_schemas.settings import ShellSettings
@@ -86,7 +86,7 @@ class Identity:
         except ValueError:
             fail(f"{source} does not hold a whole session, as `toolbus sessions issue` prints it.", BAD_USAGE)
 
-    def issue(self, kind: "Kind", **more: Any) -> "Session":
+    def issue(self, kind: Kind, **more: Any) -> Session:
         from toolbus.sessions import InvalidClaim, Issuer
         from toolbus_schemas.envelope import ALL_TENANTS
         from toolbus_schemas.keys import KeyFile
@@ -138,7 +138,7 @@ def identified(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def described(session: "Session") -> str:
+def described(session: Session) -> str:
     roles = f"the roles {', '.join(session.roles)}" if session.roles else "no --role"
     return f"{session.user} of the tenant {session.tenant}, with {roles}"
 
@@ -153,5 +153,5 @@ def _not_a_session(path: str) -> str:
 def _login() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container's user often has no name
+    except KeyError, OSError:  # a container's user often has no name
         return SERVICE

@@ -90,7 +90,7 @@ def accept(
     sys.exit(FAILED if len(acceptable) < len(changes) else 0)
 
 
-def _changes(target: str, only: list[str] | None = None) -> "list[Change]":
+def _changes(target: str, only: list[str] | None = None) -> list[Change]:
     import asyncio
 
     from toolbus.mcp.accepting import changes_of
@@ -104,7 +104,7 @@ def _changes(target: str, only: list[str] | None = None) -> "list[Change]":
         fail(visible(str(error), 500))
 
 
-def _show(changes: "list[Change]") -> None:
+def _show(changes: list[Change]) -> None:
     from toolbus_schemas.text import visible
 
     for change in changes:

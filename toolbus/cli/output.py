@@ -34,7 +34,7 @@ def show(
         lines = [heads, *([cell(row[name], limit) for name in names] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         for line in lines:
-            say("  ".join(map(str.ljust, line, widths)).rstrip())
+            say("  ".join(map(str.ljust, line, widths, strict=True)).rstrip())
 
 
 def show_one(fields: Mapping[str, Any], as_json: bool) -> None:

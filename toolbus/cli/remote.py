@@ -1,7 +1,7 @@
 """Asking the fleet one thing, for the commands that need a client."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from toolbus.cli.failures import fail
 from toolbus.cli.output import note, show_one
@@ -12,12 +12,11 @@ if TYPE_CHECKING:
     from toolbus.results import Result
     from toolbus.sessions import Session
 
-T = TypeVar("T")
 
 _QUIET_SECONDS = 5
 
 
-def ask(session: "Session", question: "Callable[[Client], Awaitable[T]]", slow: bool = False) -> T:
+def ask[T](session: Session, question: Callable[[Client], Awaitable[T]], slow: bool = False) -> T:
     """Unless it is known to be `slow`, a long silence gets a note."""
     import asyncio
 
@@ -36,7 +35,7 @@ def ask(session: "Session", question: "Callable[[Client], Awaitable[T]]", slow: 
     return asyncio.run(run())
 
 
-def conclude(result: "Result", as_json: bool, done: str) -> None:
+def conclude(result: Result, as_json: bool, done: str) -> None:
     """End an approver's or operator's action."""
     if as_json:
         show_one({"code": result.code, "message": result.message, "value": result.value}, True)

@@ -93,7 +93,7 @@ def restore(
     conclude(_set(identity, who.value, id, of, reason, off=False), as_json, "Restored.")
 
 
-def _set(identity: Identity, kind: "SwitchKind", name: str, of: str, reason: str, off: bool) -> "Result":
+def _set(identity: Identity, kind: SwitchKind, name: str, of: str, reason: str, off: bool) -> Result:
     from toolbus_schemas.envelope import ALL_TENANTS
 
     if bool(name) == (kind == "writes"):
@@ -104,7 +104,7 @@ def _set(identity: Identity, kind: "SwitchKind", name: str, of: str, reason: str
     if personal and tenant == ALL_TENANTS:
         fail(f"Say which tenant the {kind} belongs to, with --of TENANT.", BAD_USAGE)
 
-    async def change(client: "Client") -> "Result | None":
+    async def change(client: Client) -> Result | None:
         operator = client.operator(session)
         if off:
             return await operator.disable(kind, name, tenant=of, reason=reason)

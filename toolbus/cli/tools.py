@@ -62,7 +62,7 @@ def check(
         raise typer.Exit(FAILED)
 
 
-def _policy(tool: "Tool") -> dict[str, Any]:
+def _policy(tool: Tool) -> dict[str, Any]:
     approval = tool.approval and {
         "roles": list(tool.approval.roles),
         "always": tool.approval.when is None,
@@ -87,7 +87,7 @@ def _policy(tool: "Tool") -> dict[str, Any]:
     }
 
 
-def _findings(tool: "Tool") -> list[str]:
+def _findings(tool: Tool) -> list[str]:
     if tool.unavailable:
         return ["is disabled, since it has no pin that fits; run `toolbus mcp accept`"]
     return [*(() if tool.description.strip() else ["has no description"]), *tool.arguments.looseness()]

@@ -1,7 +1,5 @@
 """`toolbus topics`: make the fleet's topics, or print them for whoever makes them."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict

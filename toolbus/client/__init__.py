@@ -1,7 +1,5 @@
 """The client: an agent service's end of the bus."""
 
-from __future__ import annotations
-
 import asyncio
 import copy
 import os

@@ -1,18 +1,14 @@
 """The client for code that is not async: the same methods, run on a thread of its own."""
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import functools
-import multiprocessing
 import os
 import sys
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from multiprocessing.util import Finalize
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Self
 from weakref import WeakSet
 
 import uvloop
@@ -23,9 +19,6 @@ from . import Client
 from .desks import Approvals, Operator
 from .renewal import Refresh
 from .run import Run
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _CLOSING_SECONDS = 1  # for callers to take the answers that closing gave them
 
@@ -48,7 +41,7 @@ class _Background:
             self.close()
             raise
 
-    def wait_for(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    def wait_for[T](self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         # A bare lock wakes a thread at a fraction of the cost of a concurrent future.
         done = threading.Lock()
         done.acquire()
@@ -107,12 +100,12 @@ class _Background:
             await asyncio.wait(self._tasks)
 
 
-class _Blocking(Generic[T]):
+class _Blocking[T]:
     def __init__(self, background: _Background, target: T) -> None:
         self._background, self._target = background, target
 
 
-def _blocking(
+def _blocking[**P, T](
     method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate[_Blocking[Any], P], T]:
     @functools.wraps(method)
@@ -122,7 +115,9 @@ def _blocking(
     return blocking
 
 
-async def _later(method: Callable[..., Coroutine[Any, Any, T]], target: object, args: Any, kwargs: Any) -> T:
+async def _later[T](
+    method: Callable[..., Coroutine[Any, Any, T]], target: object, args: Any, kwargs: Any
+) -> T:
     """Makes a wrong argument the task's error, which the calling thread then gets."""
     return await method(target, *args, **kwargs)
 
@@ -204,18 +199,11 @@ class BlockingClient:
         interactive = hasattr(sys, "ps1")
         self._close(None if interactive else getattr(sys, "last_type", None))
 
-    def _at_workers_end(self) -> None:
-        """A forked worker ends without atexit. Its other threads may still be calling, so nothing closes."""
-        if (background := self._background) and sys.exc_info()[0] is not KeyboardInterrupt:
-            background.wait_for(background.client._transport.flush)
-
     def _opened(self) -> _Background:
         with self._lock:
             if self._background is None:
                 self._background = _Background(self._unopened._anew())
                 atexit.register(self._at_exit)
-                if multiprocessing.parent_process():
-                    Finalize(None, self._at_workers_end, exitpriority=0)
             return self._background
 
 

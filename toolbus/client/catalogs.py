@@ -1,7 +1,5 @@
 """What the client knows of the fleet's tools."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import math

@@ -1,7 +1,5 @@
 """A run: the agent loop for one user request."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import math
@@ -208,7 +206,7 @@ class Run:
                 flight.deadline = max(flight.deadline, late)
                 self._transport.send(flight, session)
                 return
-        except (Exception, SystemExit):
+        except Exception, SystemExit:
             log.exception("A call that waited for its turn in the round could not be sent.")
         flight.outcome.set_result(not_sent())
 

@@ -3,12 +3,9 @@
 import asyncio
 from collections.abc import Callable
 from contextvars import copy_context
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-async def in_thread(work: Callable[[], T]) -> T:
+async def in_thread[T](work: Callable[[], T]) -> T:
     try:
         running = asyncio.get_running_loop().run_in_executor(None, copy_context().run, work)
     except RuntimeError:  # the exit has ended the thread pools

@@ -1,7 +1,5 @@
 """Sends sealed calls, and matches the results that come back to them."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import zlib
@@ -25,7 +23,6 @@ log = logging.getLogger("toolbus")
 _SLICE = 64  # results between yields, so that callers send their next calls meanwhile
 _GRACE_MS = 1000  # after the deadline, for the executor's own answer to arrive
 _SWEEP_SECONDS = 0.1
-_FLUSH_SECONDS = 5
 
 
 @dataclass(slots=True, eq=False)
@@ -104,12 +101,6 @@ class Transport:
     async def send_owed(self) -> None:
         if self._owed:
             await asyncio.wait(self._owed)
-
-    async def flush(self) -> None:
-        """For a process that will end without closing."""
-        await self.send_owed()
-        if deliveries := {flight.delivery for flight in self._flights.values() if flight.delivery}:
-            await asyncio.wait(deliveries, timeout=_FLUSH_SECONDS)
 
     async def close(self) -> None:
         self.closed = True

@@ -1,7 +1,5 @@
 """What all checks share."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -88,7 +88,7 @@ class FleetTools:
             schema: Any = bool | dict[known, bool]
             decision = interrupt({"approvals": requests}, response_schema=schema)
             kept = await _after_pause(run, step, calls, kept, decision)
-        return {self._key: list(map(_message, calls, kept["answers"]))}
+        return {self._key: list(map(_message, calls, kept["answers"], strict=True))}
 
     def _messages(self, state: Any) -> Sequence[BaseMessage]:
         messages: list[BaseMessage] = (
@@ -105,7 +105,7 @@ async def _first_answers(run: Run, step: str, calls: list[ProposedCall]) -> _Kep
 
     async def fetch() -> _Kept:
         results = await run.call_all([(call.name, call.arguments) for call in calls], step=step)
-        return _Kept(toolbus_step=step, pauses=0, answers=list(map(_answer, calls, results)))
+        return _Kept(toolbus_step=step, pauses=0, answers=list(map(_answer, calls, results, strict=True)))
 
     settings = get_config()["configurable"]
     fresh = None if settings.get(_RESUMING) else await fetch()

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from hashlib import sha256
-from typing import Generic, TypeVar
 
 from toolbus.client import Client
 from toolbus.client.encoding import Arguments, encode_arguments
@@ -17,8 +16,6 @@ from toolbus.results import Refused, Result
 from toolbus.sessions import Session
 from toolbus_schemas.catalog import ToolInfo
 from toolbus_schemas.codes import Code
-
-T = TypeVar("T")
 
 NOTE_VERSION = 1  # of what an adapter keeps in a framework's state
 
@@ -37,7 +34,7 @@ class Link:
         return self._latest
 
 
-class PerTool(Generic[T]):
+class PerTool[T]:
     """A framework's form of each tool."""
 
     def __init__(self, build: Callable[[ToolInfo], T]) -> None:

@@ -4,14 +4,12 @@ The SDK pauses only before it invokes a tool, and the fleet says only in a resul
 So a round is sent when the SDK asks `needs_approval`, and invoking a tool hands over the result.
 """
 
-from __future__ import annotations
-
 import asyncio
 import json
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import InitVar, dataclass, field
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 from weakref import WeakValueDictionary
 
 from agents import (
@@ -42,7 +40,6 @@ from .openai_models import Tidied, as_object
 
 log = logging.getLogger("toolbus")
 
-C = TypeVar("C")
 _Call = ResponseFunctionToolCall
 _Fetch = Callable[[], Awaitable[dict[str, Result]]]
 
@@ -50,7 +47,7 @@ _NOTE = "toolbus.note"  # no tool can have this name
 
 
 @dataclass
-class FleetAgent(Agent[C]):
+class FleetAgent[C](Agent[C]):
     """An `Agent` that also takes `client=`, `session=` and `refresh=`."""
 
     client: InitVar[Client | None] = field(default=None, kw_only=True)

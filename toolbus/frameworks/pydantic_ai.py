@@ -1,7 +1,5 @@
 """pydantic-ai: a capability that gives an agent the session's tools."""
 
-from __future__ import annotations
-
 import copy
 import json
 from collections.abc import Iterable, Sequence

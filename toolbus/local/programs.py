@@ -101,7 +101,7 @@ def _system_java() -> Path | None:
 
 
 def _conda_java(progress: Progress) -> Path:
-    return _conda("java-21", "Java and Maven", ["openjdk=21", "maven=3"], progress)
+    return _conda("java-25", "Java and Maven", ["openjdk=25", "maven=3"], progress)
 
 
 def _conda(name: str, title: str, specs: list[str], progress: Progress) -> Path:

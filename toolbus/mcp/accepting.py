@@ -1,7 +1,5 @@
 """Comparing mounted servers with their lock files, and accepting what changed."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from difflib import unified_diff

@@ -1,7 +1,5 @@
 """Which session a request acts as."""
 
-from __future__ import annotations
-
 import hmac
 import logging
 import time

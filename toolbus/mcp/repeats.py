@@ -5,8 +5,6 @@ and arguments. Whoever is told that the write was not run again gets a ticket, a
 ticket has a new key. A model cannot make a ticket up, so it repeats only a write that it saw happen.
 """
 
-from __future__ import annotations
-
 import json
 import os
 from contextlib import suppress

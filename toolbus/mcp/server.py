@@ -1,7 +1,5 @@
 """The MCP server: tools/list and tools/call, answered by the fleet."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any

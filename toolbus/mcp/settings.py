@@ -1,7 +1,5 @@
 """The settings of `toolbus mcp`."""
 
-from __future__ import annotations
-
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, SecretStr, model_validator

@@ -1,7 +1,5 @@
 """A catalog entry and a result, as MCP has them."""
 
-from __future__ import annotations
-
 from mcp.types import CallToolResult, ContentBlock, TextContent, Tool, ToolAnnotations
 
 from toolbus.results import Result

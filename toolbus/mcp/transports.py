@@ -1,7 +1,5 @@
 """Serving over stdio and streamable HTTP."""
 
-from __future__ import annotations
-
 import gc
 import logging
 import signal

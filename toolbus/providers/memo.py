@@ -2,14 +2,11 @@
 
 import weakref
 from collections.abc import Callable
-from typing import TypeVar
 
 from toolbus_schemas.catalog import ToolInfo
 
-T = TypeVar("T")
 
-
-def per_tool(build: Callable[[ToolInfo], T]) -> Callable[[ToolInfo], T]:
+def per_tool[T](build: Callable[[ToolInfo], T]) -> Callable[[ToolInfo], T]:
     built: dict[int, T] = {}
 
     def form_of(tool: ToolInfo) -> T:

@@ -92,7 +92,7 @@ class _Parent:
         while slot.pipe and slot.pipe.poll():
             try:
                 self._hear(slot, slot.pipe.recv())
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 slot.pipe = None
         if code is not None:
             slot.process = slot.pipe = None
@@ -147,7 +147,7 @@ def _child(target: str, settings: ExecutorSettings, pipe: Connection) -> None:
     os._exit(code)  # a normal exit would wait for a handler's hung thread
 
 
-def _send_all(messages: "SimpleQueue[Report | Exception | None]", pipe: Connection) -> None:
+def _send_all(messages: SimpleQueue[Report | Exception | None], pipe: Connection) -> None:
     try:
         for message in iter(messages.get, None):
             pipe.send(message)

@@ -1,7 +1,5 @@
 """An executor's own counts. They cost a call far less than the instruments of a metrics SDK."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -21,7 +19,7 @@ def empty_row() -> Row:
 def added(*rows: Row) -> Row:
     total = empty_row()
     for row in rows:
-        total = list(map(add, total, row))
+        total = list(map(add, total, row, strict=True))
     return total
 
 

@@ -1,7 +1,5 @@
 """For tool authors' tests: the real pipeline and ledger, with no Kafka and no Redis server."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack

@@ -1,7 +1,5 @@
 """A bus in memory: one partition for each topic, and one reader for each."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import defaultdict, deque
 from collections.abc import Sequence

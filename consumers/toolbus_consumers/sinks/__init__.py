@@ -1,7 +1,5 @@
 """Where the forwarder ships the log."""
 
-from __future__ import annotations
-
 import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The bulk API of Elasticsearch and OpenSearch."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Sequence

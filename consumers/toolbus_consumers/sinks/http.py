@@ -1,7 +1,5 @@
 """What the sinks that speak HTTP share."""
 
-from __future__ import annotations
-
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
@@ -37,7 +35,7 @@ class Endpoint:
         tls = settings.tls()
         try:
             self._client = httpx.AsyncClient(headers=headers, auth=auth, verify=tls, timeout=_TIMEOUT)
-        except (ImportError, ValueError, httpx.InvalidURL):  # its message may quote a password
+        except ImportError, ValueError, httpx.InvalidURL:  # its message may quote a password
             raise SettingsError(
                 "Cannot use HTTP_PROXY, HTTPS_PROXY, ALL_PROXY or NO_PROXY: "
                 "write a proxy as http://host:port. For socks5://, install httpx[socks]."

@@ -1,7 +1,5 @@
 """One event a line, to files or to standard output."""
 
-from __future__ import annotations
-
 import asyncio
 import errno
 import os

@@ -1,7 +1,5 @@
 """Splunk's HTTP Event Collector."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 import uuid

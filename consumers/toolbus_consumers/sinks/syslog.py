@@ -1,7 +1,5 @@
 """Syslog (RFC 5424) over TCP or TLS, each message led by its length."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 import socket

@@ -114,7 +114,7 @@ class _Rewriter:
             for step in steps:
                 step = step.replace("~1", "/").replace("~0", "~")
                 target = target[int(step) if isinstance(target, list) else step]
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             raise ValueError(f"The $ref {ref!r} points at nothing.") from None
         if id(target) not in self._names:
             wanted = re.sub(r"[^A-Za-z0-9_.-]", "_", steps[-1] if steps else anchor) or "Root"

@@ -150,7 +150,7 @@ def _reason(details: ErrorDetails) -> str:
     blanked = {name: _FROM_INPUT.get(name, held) for name, held in context.items()}
     try:
         message = PydanticKnownError(cast(Any, details["type"]), blanked or None).message()
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         return _OWN_CHECK
     start, blanked_part, _ = message.partition(", got")[0].partition("\0")
     return start.rstrip(" ,:'") if blanked_part else start

@@ -14,7 +14,7 @@ class InvalidArguments(Exception):
     """`str()` is for the model: it names fields and causes, never a rejected value."""
 
     @classmethod
-    def of(cls, problems: Iterable[str]) -> "InvalidArguments":
+    def of(cls, problems: Iterable[str]) -> InvalidArguments:
         """Word the first few problems. The rest are never computed."""
         opening, closing = "Invalid arguments: ", "."
         room = MAX_CHARS - len(opening) - len(closing)

@@ -1,7 +1,5 @@
 """Built-in calls. They are tools, so they pass the same gate, dedupe and audit as any other."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """What an agent service may ask: which tools there are, and what became of a call."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from hashlib import sha256

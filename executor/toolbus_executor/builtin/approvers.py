@@ -1,7 +1,5 @@
 """What an approver may do."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel

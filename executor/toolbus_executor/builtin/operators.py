@@ -1,7 +1,5 @@
 """What an operator may do: for their own tenant, or, as tenant "*", for the whole fleet."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from typing import TYPE_CHECKING, Any, Literal

@@ -1,7 +1,5 @@
 """What the script answers, and the outcome that a record stands for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

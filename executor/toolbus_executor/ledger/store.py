@@ -229,7 +229,7 @@ def open_store(settings: ExecutorSettings) -> Store:
         return _open_store(settings)
     except SettingsError:
         raise
-    except (TypeError, ValueError):  # its message may quote a password
+    except TypeError, ValueError:  # its message may quote a password
         raise SettingsError("TOOLBUS_REDIS has an option after its ? that redis-py does not take.") from None
 
 

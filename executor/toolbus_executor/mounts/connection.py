@@ -1,7 +1,5 @@
 """An executor's connection to one upstream server, kept by a task of its own."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections import Counter

@@ -1,7 +1,5 @@
 """One mounted server: its tools as they were accepted, and calls to them."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import re

@@ -3,8 +3,6 @@
 It is deployed with the toolbox's code, so every executor holds an upstream server to the same definitions.
 """
 
-from __future__ import annotations
-
 import json
 from hashlib import sha256
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Where an upstream MCP server is, and how to reach it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager

@@ -1,7 +1,5 @@
 """The bus: what the rest of toolbus may ask of Kafka. `bus.kafka` is the real one."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Protocol

@@ -1,7 +1,5 @@
 """Making a fleet's topics, and looking at topics and groups."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Requests to a cluster's brokers, and what the brokers say about topics."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import math
@@ -10,7 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from aiokafka.conn import collect_hosts
 from aiokafka.errors import KafkaConnectionError
@@ -23,7 +21,6 @@ from toolbus_schemas.settings import KafkaSettings
 
 log = logging.getLogger("toolbus.bus")
 
-T = TypeVar("T")
 Address = tuple[str, int]
 
 RETRY_SECONDS = 0.2
@@ -309,7 +306,7 @@ def refusal(topic: str, code: int) -> str | None:
     return None
 
 
-async def patiently(attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
+async def patiently[T](attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
     """Try until Kafka is ready for it, as after an election. Raises the last cause when time is up."""
     cause = Unavailable(f"Kafka did not finish a request within {seconds:g} seconds.")
     try:

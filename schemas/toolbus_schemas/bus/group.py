@@ -1,7 +1,5 @@
 """A member of a consumer group: it reads its partitions, and commits what is finished."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import Sequence

@@ -4,8 +4,6 @@ It stands on aiokafka's connections, protocol and record codec. It does without 
 and consumer, which cost too much for each record, can hang in an outage, and can lose a position.
 """
 
-from __future__ import annotations
-
 import random
 import sys
 import time
@@ -88,7 +86,7 @@ class KafkaBus:
 
     async def scan(
         self, topic: str, since: float | None = None, follow: bool = False
-    ) -> AsyncGenerator[list[KafkaRecord], None]:
+    ) -> AsyncGenerator[list[KafkaRecord]]:
         """All partitions, each in order, from their start or from a Unix time, with no consumer group.
 
         It stops where the partitions ended when it began, and raises `BusError` if Kafka stays away.

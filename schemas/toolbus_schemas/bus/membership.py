@@ -1,7 +1,5 @@
 """One member's requests to its consumer group's coordinator, in Kafka's classic group protocol."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from io import BytesIO
 from typing import Any

@@ -1,7 +1,5 @@
 """Which records of a partition are finished, and how a commit says so. No I/O."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections.abc import Iterable

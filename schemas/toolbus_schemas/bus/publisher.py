@@ -5,8 +5,6 @@ for a leader. Only its first batch is ever sent, which keeps the order. Readers 
 so there is no producer id or sequence that a failure could break.
 """
 
-from __future__ import annotations
-
 import asyncio
 import math
 import time

@@ -4,8 +4,6 @@ Each broker has one long poll that names all its partitions, also those with unr
 So no partition waits for a poll that left it out, and an idle reader costs next to nothing.
 """
 
-from __future__ import annotations
-
 import asyncio
 import sys
 import time

@@ -1,7 +1,5 @@
 """Turning the bytes of a fetch into records."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Opening one connection to a broker: TLS, SASL, and what to tell the operator when that fails."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import ssl
@@ -118,7 +116,7 @@ class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
         if file := self._settings.kafka_token_file:
             try:
                 return file.read_text(encoding="utf-8-sig").strip()
-            except (OSError, UnicodeDecodeError):
+            except OSError, UnicodeDecodeError:
                 raise BusError("TOOLBUS_KAFKA_TOKEN_FILE cannot be read as text.") from None
         if time.monotonic() >= self._renew_at:
             self._token, lifetime = await self._request()

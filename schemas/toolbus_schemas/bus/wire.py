@@ -4,8 +4,6 @@ Its own classes encode field by field, which took about a tenth of a lone call's
 The tests hold these bytes to theirs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from io import BytesIO
 from struct import Struct

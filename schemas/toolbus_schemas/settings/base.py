@@ -1,7 +1,5 @@
 """What all settings classes share: their sources, the check for misspelt names, and plain errors."""
 
-from __future__ import annotations
-
 import difflib
 import ssl
 from collections.abc import Collection, Iterable

@@ -1,7 +1,5 @@
 """The settings of each role. The descriptions are shown in errors and in the manual."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self

@@ -1,7 +1,5 @@
 """Where TOOLBUS_* variables are found: the environment, a folder of secret files, and an env file."""
 
-from __future__ import annotations
-
 import io
 import os
 import re
