@@ -27,7 +27,8 @@ from .outcomes import outcome_for
 from .policy import HOOK_SECONDS, Policy
 from .recall import Recall
 from .runner import Execution, Runner
-from .seats import Seats, Threads
+from .seats import Seats
+from .threads import Threads
 from .toolbox import Toolbox
 from .tracing import join_trace
 from .waits import Leaving, Waits

@@ -15,7 +15,8 @@ from .context import Context, Surroundings
 from .judging import Judge, release_frames
 from .options import UNFINISHED, is_async
 from .outcomes import outcome_for
-from .seats import Seat, Threads
+from .seats import Seat
+from .threads import Threads
 from .toolbox import Toolbox
 
 log = logging.getLogger("toolbus")

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from pydantic import BaseModel
+
 from toolbus_schemas.codes import Code
 from toolbus_schemas.events import Outcome
 from toolbus_schemas.telemetry import end_span
@@ -17,7 +19,7 @@ from .context import Context, Surroundings
 from .judging import Judge, release_frames
 from .options import UNFINISHED
 from .outcomes import outcome_for
-from .seats import Threads
+from .threads import Threads
 from .tracing import Trace
 
 _GRACE_SECONDS = 0.2  # for an interrupted handler to unwind
@@ -157,7 +159,9 @@ class Execution:
         """In the handler's thread, since a row or a cursor may read its database only now."""
         tool = self.call.tool
         value = tool.handler(context, args)
-        return value if inspect.isawaitable(value) else _Judged(self._runner.judge.returned(tool, value))
+        if isinstance(value, BaseModel) or inspect.isawaitable(value):
+            return value  # the loop judges many in a row, at a fraction of the cost
+        return _Judged(self._runner.judge.returned(tool, value))
 
     def _stop(self, cause: str) -> None:
         if self._context is None or self._stopped:

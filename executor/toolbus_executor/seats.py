@@ -2,11 +2,6 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from contextvars import copy_context
-from typing import Any
 
 from toolbus_schemas.bus import Record
 from toolbus_schemas.settings import ExecutorSettings
@@ -150,45 +145,3 @@ class Seats:
             running,
         )
         return lane
-
-
-class Threads:
-    """Where plain functions run. Seats bound their number: a thread that hangs keeps its call's seat."""
-
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(4 * _THREADS, thread_name_prefix="toolbus")
-        self._loop = asyncio.get_running_loop()
-
-    def run(self, seat: Seat | None, function: Callable[..., Any], *given: Any) -> asyncio.Future[Any]:
-        """Cancelling the future leaves the thread running."""
-        future = self._loop.create_future()
-        context = copy_context()
-
-        def deliver(value: Any, error: BaseException | None) -> None:
-            if seat:
-                seat.release()
-            if future.done():
-                return
-            if error is None:
-                future.set_result(value)
-            else:
-                # A future refuses StopIteration, and SystemExit would end the event loop.
-                ordinary = isinstance(error, Exception) and not isinstance(error, StopIteration)
-                future.set_exception(error if ordinary else RuntimeError(f"it raised {error!r}"))
-
-        def work() -> None:
-            value = error = None
-            try:
-                value = context.run(function, *given)
-            except BaseException as raised:
-                error = raised
-            with suppress(RuntimeError):  # the loop is closed
-                self._loop.call_soon_threadsafe(deliver, value, error)
-
-        if seat:
-            seat.holders += 1
-        self._pool.submit(work)
-        return future
-
-    def close(self) -> None:
-        self._pool.shutdown(wait=False)

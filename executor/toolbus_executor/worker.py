@@ -26,9 +26,10 @@ from .outbox import Outbox
 from .pipeline import Pipeline
 from .policy import Policy
 from .recall import Recall
-from .seats import Seats, Threads, weight_of
+from .seats import Seats, weight_of
 from .secrets import Secrets
 from .stalls import StallWatch
+from .threads import Threads
 from .toolbox import Toolbox
 from .upkeep import Upkeep
 
