@@ -1,7 +1,8 @@
 # Needs only make, and the Python that .python-version names.
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+# Bytecode is compiled, as pip does: a process that compiles its libraries starts slower and stays larger.
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt
 
 .PHONY: demo test lint chaos bench bench-all
 
