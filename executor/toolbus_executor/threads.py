@@ -1,28 +1,33 @@
 """Where plain functions run."""
 
 import asyncio
-import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
+from threading import Lock, Thread
 from typing import Any
 
 from .seats import Seat
+
+_IDLE_SECONDS = 30
 
 
 class Threads:
     """Seats bound their number: a thread that hangs keeps its call's seat.
 
-    They wake one at a time, and each calls the next before it starts a job. That one gets the GIL once
-    the job blocks. So no job waits behind another, yet quick ones share a thread and its warm caches.
-    ThreadPoolExecutor wakes one for each job, and can count a busy thread as idle.
+    While a job waits, some thread is on its way, and gets the GIL once the running job blocks. So no job
+    waits behind another, yet quick ones share a thread and its warm caches. ThreadPoolExecutor wakes a
+    thread for each job, and can count a busy one as idle.
     """
 
     def __init__(self) -> None:
         self._jobs: deque[Callable[[], None]] = deque()
-        self._idle: list[threading.Lock] = []  # each holds up a thread
-        self._one_is_coming = self._closed = False
+        # A thread is known by the lock on which it waits for work.
+        self._idle: list[Lock] = []
+        self._coming: set[Lock] = set()
+        self._busy: set[Lock] = set()
+        self._closed = False
         self._loop = asyncio.get_running_loop()
 
     def run(self, seat: Seat | None, function: Callable[..., Any], *given: Any) -> asyncio.Future[Any]:
@@ -60,34 +65,41 @@ class Threads:
     def close(self) -> None:
         """Each thread ends once there is no job for it."""
         self._closed = True
-        while self._wake_one():
-            pass
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().release()
 
     def _summon(self) -> None:
-        if self._jobs and not self._one_is_coming:
-            self._one_is_coming = True
+        # Busy threads show that jobs block, and then one at a time would come too slowly.
+        while len(self._coming) < min(len(self._jobs), len(self._busy) or 1):
             try:
-                if self._closed or not self._wake_one():
-                    threading.Thread(target=self._work, name="toolbus", daemon=True).start()
-            except RuntimeError:  # the system allows no more, so the first that is free takes the job
-                self._one_is_coming = False
+                pause = self._idle.pop()
+            except IndexError:
+                self._coming.add(pause := Lock())
+                try:
+                    Thread(target=self._work, args=[pause], name="toolbus").start()
+                except RuntimeError:  # the system allows no more, so the first that is free takes the job
+                    self._coming.remove(pause)
+                    return
+            else:
+                self._coming.add(pause)
+                pause.release()
 
-    def _wake_one(self) -> bool:
-        try:
-            self._idle.pop().release()
-        except IndexError:
-            return False
-        return True
-
-    def _work(self) -> None:
-        pause = threading.Lock()
-        while pause.acquire():
-            self._one_is_coming = False  # before the look at the jobs, or one could be left behind
+    def _work(self, pause: Lock) -> None:
+        while pause.acquire(timeout=0 if self._closed else _IDLE_SECONDS) or not self._retire(pause):
+            self._coming.discard(pause)  # before the look at the jobs, or one could be left behind
+            self._busy.add(pause)
             self._drain()
+            self._busy.remove(pause)
             self._idle.append(pause)
-            if self._closed:
-                return
             self._summon()
+
+    def _retire(self, pause: Lock) -> bool:
+        try:
+            self._idle.remove(pause)
+        except ValueError:  # it is being summoned just now
+            return not pause.acquire()
+        return True
 
     def _drain(self) -> None:
         with suppress(IndexError):

@@ -47,3 +47,20 @@ async def test_closing_ends_idle_threads_and_lets_a_busy_one_finish():
     for thread in (idle, await busy):
         thread.join(60)
         assert not thread.is_alive()
+
+
+async def test_no_job_is_lost_to_a_thread_that_is_just_retiring(monkeypatch):
+    monkeypatch.setattr("toolbus_executor.threads._IDLE_SECONDS", 0.0001)
+    threads = Threads()
+    for number in range(2000):
+        assert await threads.run(None, int, number) == number
+
+    last = await threads.run(None, threading.current_thread)
+    last.join(60)
+    assert not last.is_alive()
+
+
+async def test_a_jobs_own_thread_is_no_daemon():
+    threads = Threads()
+    assert not (await threads.run(None, threading.Thread)).daemon
+    threads.close()
