@@ -32,9 +32,9 @@ class Judge:
     def __init__(self, errors: Mapping[type[Exception], Code], redactor: Redactor) -> None:
         self._errors, self._redactor = errors, redactor
 
-    def returned(self, tool: Tool, value: object) -> Outcome:
+    def returned(self, tool: Tool, value: object, as_proof: bool = False) -> Outcome:
         try:
-            data = tool.returns.json(value)
+            data = tool.returns.json(value, as_proof)
             if len(data) <= 2 * _MAX_VALUE_BYTES:  # more would be searched only to be refused
                 data = self._redactor.json(data)
         except Exception as error:

@@ -74,13 +74,13 @@ class Policy:
             value = await self._ask(call.tool.reconcile, call)
             if isinstance(value, Iterator):  # true even if it is empty
                 raise TypeError("it must return the result or None, not an iterator")
-            if not value or call.tool.returns.takes_nothing_from(value):
+            if not value:
                 return None
         except Exception as error:
             log.exception("The reconcile hook of %s failed, so the outcome stays unknown.", call.name)
             release_frames(error)
             return None
-        outcome = self._judge.returned(call.tool, value)
+        outcome = self._judge.returned(call.tool, value, as_proof=True)
         if outcome.code not in (Code.OK, Code.RESULT_TOO_LARGE) and value is not True:
             return None  # such as a response that says "not found"
         outcome.reason = outcome.reason or "reconciled"

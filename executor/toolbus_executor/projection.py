@@ -1,17 +1,23 @@
 """A tool's return type as a projection: what it does not declare stays in the executor."""
 
-import dataclasses
+import copy
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import is_dataclass
+from functools import cached_property
+from typing import Any, Final
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 from pydantic.dataclasses import is_pydantic_dataclass
 from pydantic_core import PydanticCustomError, SchemaSerializer, SchemaValidator, core_schema
 
 from .arguments.unions import TagsFirst
 from .cores import Node, extras_of, nodes, rewritten, with_extras
+
+_NO_FIELD: Final = "It has none of the fields"
+
+
+class NoFieldFound(ValueError):
+    """The log shows only an error's name."""
 
 
 class Projection:
@@ -20,25 +26,25 @@ class Projection:
     def __init__(self, declared: Any) -> None:
         self._adapter: TypeAdapter[Any] = TypeAdapter(declared)
 
-    def json(self, value: object) -> bytes:
-        """Raises whatever pydantic does, if the value does not fit."""
+    def json(self, value: object, as_proof: bool = False) -> bytes:
+        """Raises if the value does not fit. `as_proof`, also if it fits only by the type's defaults."""
+        shaped = self._validator.validate_python(value, from_attributes=True, extra="ignore")
+        if as_proof and self._took_nothing(value, shaped):
+            raise NoFieldFound(_NO_FIELD)
         return self._serializer.to_json(
-            self._shaped(value), by_alias=True, warnings="error", polymorphic_serialization=False
+            shaped, by_alias=True, warnings="error", polymorphic_serialization=False
         )
-
-    def takes_nothing_from(self, value: object) -> bool:
-        """Whether it fits only because every field has a default."""
-        with suppress(Exception):
-            blank, shaped = self._shaped({}), self._shaped(value)
-            given = partial(self._serializer.to_json, exclude_unset=True, warnings="error")
-            return shaped is not value and given(shaped) == given(blank)
-        return False
 
     def build(self) -> None:
         _ = self._validator, self._serializer
 
-    def _shaped(self, value: object) -> Any:
-        return self._validator.validate_python(value, from_attributes=True, extra="ignore")
+    def _took_nothing(self, value: object, shaped: object) -> bool:
+        if isinstance(shaped, BaseModel):
+            return not (shaped.model_fields_set or isinstance(value, type(shaped)))
+        if is_dataclass(shaped) and isinstance(value, Mapping):
+            fields = [node for node in nodes(self.schema()) if node["type"] == "dataclass-field"]
+            return not any(f["name"] in value or f.get("serialization_alias") in value for f in fields)
+        return isinstance(shaped, dict) and not shaped
 
     @cached_property
     def _validator(self) -> SchemaValidator:
@@ -67,14 +73,29 @@ def _closed(node: Node) -> Node:
     return with_extras(node, "ignore") if extras_of(node) == "allow" else node
 
 
-def _rows_in_dataclasses(node: Node) -> Node:
-    """A plain dataclass checks nothing, so it may hold a row, of which only `__dict__` would be written."""
-    if node["type"] != "dataclass" or node.get("post_init") or is_pydantic_dataclass(node["cls"]):
+def _rows_in_dataclasses(node: Node) -> Any:
+    """A plain dataclass checks nothing. Of a row in a model's place, only `__dict__` would be written."""
+    if node["type"] != "dataclass" or is_pydantic_dataclass(node["cls"]):
         return node
-    special = any(f.get("init_only") or f.get("validation_alias") for f in node["schema"].get("fields", ()))
-    if not special and all(field.init for field in dataclasses.fields(node["cls"])):
-        node["revalidate_instances"] = "always"  # which makes a copy
-    return node
+    fields = {
+        field["name"]: core_schema.typed_dict_field(field["schema"], required=False)
+        for field in node["schema"].get("fields", ())
+        if any(part["type"] in ("model", "definition-ref") for part in nodes(field))
+    }
+    if not fields:
+        return node
+
+    def with_models(value: Any, validate: Callable[[Any], Any]) -> Any:
+        if not isinstance(value, node["cls"]):
+            return value
+        held = {name: part for name in fields if (part := getattr(value, name, None)) is not None}
+        value, read = copy.copy(value), validate(held)
+        for name in held:
+            object.__setattr__(value, name, read[name])  # its class may be frozen
+        return value
+
+    first = core_schema.no_info_wrap_validator_function(with_models, core_schema.typed_dict_schema(fields))
+    return core_schema.chain_schema([first, node], ref=node.pop("ref", None))
 
 
 def _also_by_name(node: Node) -> Node:
@@ -95,7 +116,7 @@ def _not_from_nothing(node: Node) -> Any:
     def with_a_field(value: Any, validate: Callable[[Any], Any]) -> Any:
         _, _, given = read = validate(value)
         if not (given or isinstance(value, Mapping)):
-            raise PydanticCustomError("no_field_found", "It has none of the fields")
+            raise PydanticCustomError("no_field_found", _NO_FIELD)
         return read
 
     return core_schema.no_info_wrap_validator_function(with_a_field, node)

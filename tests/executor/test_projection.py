@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, NamedTuple, TypedDict, TypeVar
+from uuid import UUID, uuid4
 
 import pytest
 from pydantic import (
@@ -284,3 +285,51 @@ async def test_a_plain_handlers_row_is_read_in_its_thread(harness):
         return Lazy()
 
     assert [(await (await harness(tools)).run().call("look")).value["name"]] == threads
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    row: Open = None
+    note: str = None
+    cents: Annotated[int, AfterValidator(lambda cents: cents - 100)] = 1000
+    below: list[Tree] = field(default_factory=list)
+
+
+def test_a_dataclasss_other_fields_are_written_as_they_are():
+    leaf = {"row": {"name": "MainThread"}, "note": None, "cents": 1000, "below": []}
+    written = Projection(Tree | Boxed).json(Tree(below=[Tree(Lazy())]))
+    assert json.loads(written) == leaf | {"row": None, "below": [leaf]}
+
+
+@dataclass
+class Sent:
+    status: str = "sent"
+    ref: UUID = field(default_factory=uuid4)
+
+
+class Lines(BaseModel):
+    lines: list[str] = []
+
+
+class Maybe(TypedDict, total=False):
+    status: str
+
+
+@pytest.mark.parametrize("declared", [Sent, Lines, Maybe, Lines | None])
+def test_what_fits_only_by_defaults_proves_nothing(declared):
+    with pytest.raises(ValueError, match="none of the fields"):
+        Projection(declared).json({"error": "not found"}, as_proof=True)
+
+
+@pytest.mark.parametrize(
+    ("declared", "value", "part"),
+    [
+        (Sent, Sent(), b'"sent"'),
+        (Sent, {"status": "sent"}, b'"sent"'),
+        (Lines, Lines(), b"[]"),
+        (Lines, {"lines": map(str, [1])}, b'["1"]'),
+        (Maybe, {"status": "sent"}, b'"sent"'),
+    ],
+)
+def test_an_instance_or_one_field_is_proof(declared, value, part):
+    assert part in Projection(declared).json(value, as_proof=True)

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from multiprocessing import forkserver
 from typing import Any
 
 log = logging.getLogger("toolbus")
@@ -33,7 +34,8 @@ def own_children() -> Iterator[None]:
         after_in_child=leave_the_loop,
     )
     adopt_children(lambda error: log.error("A tool's process failed.", exc_info=error))
-    multiprocessing.set_forkserver_preload(["toolbus.serving.fork_server", "__main__"])
+    preloaded = getattr(forkserver._forkserver, "_preload_modules", [])  # a tool may have set its own
+    forkserver.set_forkserver_preload(["toolbus.serving.fork_server", *preloaded])
     try:
         yield
     finally:
