@@ -53,6 +53,9 @@ class Redactor:
         self._index: _Index | None = None
         self.hide(secrets)
 
+    def __reduce__(self) -> tuple[type[Redactor], tuple[list[str]]]:
+        return Redactor, (list(self._forms),)
+
     def hide(self, secrets: Iterable[str]) -> None:
         """These, and no others."""
         wanted = {secret.strip() for secret in secrets} - {""}

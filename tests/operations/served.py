@@ -6,6 +6,7 @@ import logging
 import multiprocessing
 import os
 import re
+import signal
 import threading
 import time
 from contextlib import suppress
@@ -107,9 +108,15 @@ def fork(ctx, args: Start):
     return [ended.exitcode, left.pid]
 
 
+def leak(secret):
+    signal.raise_signal(signal.SIGINT)
+    logging.getLogger("shop").warning("Refused: %s", secret)
+    int(secret)
+
+
 @forking.tool(effect="read", roles=[], secrets=["key"], timeout=120)
 def fork_and_fail(ctx, args: Start):
-    failing = multiprocessing.get_context(args.method).Process(target=int, args=[ctx.secret("key")])
+    failing = multiprocessing.get_context(args.method).Process(target=leak, args=[ctx.secret("key")])
     failing.start()
     failing.join(60)
     return failing.exitcode

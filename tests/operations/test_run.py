@@ -117,7 +117,7 @@ async def test_an_exit_in_a_task_of_a_tool_fails_only_that_call(fleet, processes
     assert await executor.stop() == 0
 
 
-@pytest.mark.parametrize("method", ["fork", "forkserver"])
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 @pytest.mark.parametrize("killed", [False, True])
 async def test_a_signal_for_a_tools_child_reaches_only_it_and_none_outlives_the_executor(
     fleet, killed, method
@@ -135,14 +135,14 @@ async def test_a_signal_for_a_tools_child_reaches_only_it_and_none_outlives_the_
     await until(lambda: gone(child))
 
 
-async def test_what_a_tools_child_raises_is_redacted(fleet):
+async def test_a_tools_child_outlasts_ctrl_c_and_what_it_logs_or_raises_is_redacted(fleet):
     executor = await fleet.spawn(
         "tests.operations.served:forking", TOOLBUS_SECRET_KEY="sk-0123456789"
     ).ready()
     run = (await fleet.client()).run(fleet.session())
-    for method, shown in {"fork": "[redacted]", "forkserver": "failed with ValueError"}.items():
+    for done, method in enumerate(["fork", "forkserver", "spawn"], 1):
         assert (await run.call("fork_and_fail", {"method": method})).value == 1
-        assert shown in executor.log and "sk-0123456789" not in executor.log
+        assert executor.log.count("[redacted]") == 2 * done and "sk-0123456789" not in executor.log
 
 
 async def test_processes_share_a_port_and_one_that_dies_is_replaced_and_all_drain(fleet, tmp_path):

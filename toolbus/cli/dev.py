@@ -10,7 +10,7 @@ import typer
 
 from toolbus.cli.failures import leave
 
-app = typer.Typer(add_completion=False)
+app = typer.Typer(add_completion=False, rich_markup_mode=None)
 
 
 def say(message: str) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import uvloop
 from opentelemetry import trace
 
+from toolbus.children import own_children, redact_children
 from toolbus_executor.ledger.store import Store, open_store
 from toolbus_executor.secrets import Secrets
 from toolbus_executor.toolbox import Toolbox
@@ -26,7 +27,6 @@ from toolbus_schemas.telemetry import own_tracer_provider
 
 from .board import REPORT_SECONDS, Board, Phase, Report
 from .errors import EXPLAINED, ExecutorFailed, summary
-from .forks import own_children
 from .monitor import monitored
 from .store import check_store
 from .tally import Tally
@@ -72,6 +72,7 @@ def start_logging(toolbox: Toolbox, settings: ExecutorSettings) -> Secrets:
     configure_logging(
         settings.log_level, settings.log_format, lambda text: of_mounts.text(secrets.redactor.text(text))
     )
+    redact_children(secrets.redactor, of_mounts)
     return secrets
 
 
