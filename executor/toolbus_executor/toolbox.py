@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack, get_type_hints
+from typing import TYPE_CHECKING, Any, TypeAliasType, Unpack, get_type_hints
 
 from pydantic import BaseModel, PydanticUserError
 
@@ -187,6 +187,8 @@ def _globals_of(handler: Callable[..., Any]) -> dict[str, Any]:
 
 def _model_of(handler: Callable[..., Any]) -> type[BaseModel]:
     model = _hint(handler, list(signature(handler).parameters)[1])
+    while isinstance(model, TypeAliasType):
+        model = model.__value__
     if not (isinstance(model, type) and issubclass(model, BaseModel)):
         raise ValueError("Annotate its second parameter with a pydantic model.")
     return model

@@ -53,6 +53,11 @@ def one(annotation, default=...):
 Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
 
 
+type Line = int
+type Share = float
+Level = enum.IntEnum("Level", "LOW")
+
+
 class Speed(enum.Enum):
     NORMAL = 1.0
 
@@ -78,6 +83,10 @@ class Robin(BaseModel):
         (Literal[3], 3.0, 3),
         (tuple[int, str], [1.0, "a"], (1, "a")),
         (dict[int, bool], {"1": True}, {1: True}),
+        (dict[Line, Line], {"1": 2}, {1: 2}),
+        (dict[Share, bool], {"0.5": True}, {0.5: True}),
+        (dict[Level, Level], {"1": 1}, {Level.LOW: Level.LOW}),
+        (dict[Colour, Colour], {"red": "red"}, {Colour.RED: Colour.RED}),
         (Pet, {"kind": "dog"}, Dog(kind="dog")),
         (Annotated[str, Field(pattern=re.compile("^abc$", re.IGNORECASE))], "ABC", "ABC"),
         (Annotated[str, Field(pattern=r"^\w+$")], "Zoë", "Zoë"),

@@ -622,3 +622,15 @@ def test_a_deferred_annotation_may_name_what_only_a_type_checker_knows():
     async def pay(ctx: Context[Unknown], args: Args) -> int: ...  # noqa: F821
 
     assert tools.tools["pay"].arguments.fields == ("n",)
+
+
+type Aliased = Args
+
+
+def test_the_model_may_be_named_by_an_alias():
+    tools = Toolbox()
+
+    @tools.tool(**READ)
+    async def look(ctx, args: Aliased): ...
+
+    assert tools.tools["look"].arguments.fields == ("n",)

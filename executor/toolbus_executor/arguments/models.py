@@ -24,6 +24,7 @@ _OWN_CHECK = "fails the tool's own check; see its description"
 
 class _Generator(GenerateJsonSchema):
     has_decimal = False
+    by_ref: dict[str, Node]
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False  # a title that repeats the name only costs tokens
@@ -40,9 +41,14 @@ class _Generator(GenerateJsonSchema):
         text = {"type": "string", "pattern": _DECIMAL, "maxLength": 100}
         return {"anyOf": [super().decimal_schema(schema)["anyOf"][0], text]}
 
-    def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:
-        described = super().dict_schema(schema)
-        if schema.get("keys_schema", {"type": "any"})["type"] == "int":
+    def _common_dict_schema(self, schema: Any) -> JsonSchemaValue:
+        keys = schema.get("keys_schema", {"type": "any"})
+        while "schema_ref" in keys:
+            keys = self.by_ref[keys["schema_ref"]]
+        # pydantic takes a reference for one to a string. If it is to a number, no key would pass.
+        keys = {name: part for name, part in keys.items() if name != "ref"}
+        described = super()._common_dict_schema(schema | {"keys_schema": keys})
+        if self.generate_inner(keys).get("type") == "integer":
             # One spelling for each number, or "1" and "01" would become one key and lose a value.
             described["propertyNames"] = {"pattern": "^(0|-?[1-9][0-9]*)$"}
         return described
@@ -59,7 +65,9 @@ def schema_of(model: type[BaseModel]) -> tuple[dict[str, Any], bool]:
     generator = _Generator()
     try:
         model.model_rebuild()
-        return generator.generate(model.__pydantic_core_schema__), generator.has_decimal
+        core = model.__pydantic_core_schema__
+        generator.by_ref = {node["ref"]: node for node in nodes(core) if "ref" in node}
+        return generator.generate(core), generator.has_decimal
     except (PydanticUserError, NameError) as error:
         raise ValueError(f"{model.__name__} has no JSON Schema: {str(error).splitlines()[0]}") from None
 
