@@ -10,9 +10,9 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from toolbus_schemas.redaction import Redactor
 
@@ -74,7 +74,8 @@ def own_children() -> Iterator[None]:
     finally:
         # No exit hook will end a pool's workers, and they hold the executor's sockets.
         for child in multiprocessing.active_children():
-            child.kill()
+            with suppress(ProcessLookupError):
+                os.kill(cast(int, child.pid), signal.SIGKILL)  # joblib's have no `kill`
 
 
 def _arrive(redactors: Sequence[Redactor]) -> _Guard:
@@ -87,5 +88,9 @@ def _end_with_parent() -> None:
     """An executor that is killed cannot end its children, and could not listen on its port again."""
     while (parent := multiprocessing.parent_process()) is None:  # the child is still being unpickled
         time.sleep(0.01)
-    parent.join()
+    if parent.sentinel is None:  # as under joblib
+        while os.getppid() == parent.pid:
+            time.sleep(1)
+    else:
+        parent.join()
     os._exit(1)

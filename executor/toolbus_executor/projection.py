@@ -39,12 +39,15 @@ class Projection:
         _ = self._validator, self._serializer
 
     def _took_nothing(self, value: object, shaped: object) -> bool:
-        if isinstance(shaped, BaseModel):
-            return not (shaped.model_fields_set or isinstance(value, type(shaped)))
+        if isinstance(value, type(shaped)) and not isinstance(value, dict):
+            return False
+        try:
+            blank = self._validator.validate_python({})
+        except Exception:  # something is required, and was given
+            return False
         if is_dataclass(shaped) and isinstance(value, Mapping):
-            fields = [node for node in nodes(self.schema()) if node["type"] == "dataclass-field"]
-            return not any(f["name"] in value or f.get("serialization_alias") in value for f in fields)
-        return isinstance(shaped, dict) and not shaped
+            return _keys_of(type(shaped), self.schema()).isdisjoint(value)
+        return type(shaped) is type(blank) and _given(shaped) == _given(blank)
 
     @cached_property
     def _validator(self) -> SchemaValidator:
@@ -73,28 +76,53 @@ def _closed(node: Node) -> Node:
     return with_extras(node, "ignore") if extras_of(node) == "allow" else node
 
 
+def _given(shaped: object) -> object:
+    """Without its defaults, which may differ each time."""
+    if isinstance(shaped, BaseModel):
+        return {name: _given(getattr(shaped, name, None)) for name in shaped.model_fields_set}
+    return shaped
+
+
+def _keys_of(cls: type, schema: Any) -> set[str]:
+    own = next(node for node in nodes(schema) if node.get("cls") is cls)
+    fields = next(node for node in reversed(nodes(own)) if node["type"] == "dataclass-args")["fields"]
+    keys = (field.get(kind) for field in fields for kind in ("name", "validation_alias"))
+    return {key for key in keys if isinstance(key, str)}
+
+
+def _needs_reading(field: Node) -> bool:
+    """It may hold a row, of which only `__dict__` would be written, or has a validator, which may mask it."""
+    parts = nodes(field)
+    kinds = {part["type"].partition("-")[0] for part in parts}
+    # With a serializer, as in Base64Bytes, a validator decodes what this value already is.
+    masks = "function" in kinds and not any("serialization" in part for part in parts)
+    return masks or bool(kinds & {"model", "dataclass", "definition"})
+
+
 def _rows_in_dataclasses(node: Node) -> Any:
-    """A plain dataclass checks nothing. Of a row in a model's place, only `__dict__` would be written."""
+    """A plain dataclass checks nothing, so a copy of it gets the checks that matter."""
     if node["type"] != "dataclass" or is_pydantic_dataclass(node["cls"]):
         return node
-    fields = {
-        field["name"]: core_schema.typed_dict_field(field["schema"], required=False)
-        for field in node["schema"].get("fields", ())
-        if any(part["type"] in ("model", "definition-ref") for part in nodes(field))
-    }
-    if not fields:
+    declared = {field["name"]: field["schema"] for field in node["schema"].get("fields", ())}
+    checked = {name: schema for name, schema in declared.items() if _needs_reading(schema)}
+    if not checked:
         return node
 
-    def with_models(value: Any, validate: Callable[[Any], Any]) -> Any:
+    def read(value: Any, validate: Callable[[Any], Any]) -> Any:
         if not isinstance(value, node["cls"]):
             return value
-        held = {name: part for name in fields if (part := getattr(value, name, None)) is not None}
-        value, read = copy.copy(value), validate(held)
-        for name in held:
-            object.__setattr__(value, name, read[name])  # its class may be frozen
+        held = {name: part for name in declared if (part := getattr(value, name, None)) is not None}
+        value, shaped = copy.copy(value), validate(held)
+        for name in held.keys() & checked:
+            object.__setattr__(value, name, shaped[name])  # its class may be frozen
         return value
 
-    first = core_schema.no_info_wrap_validator_function(with_models, core_schema.typed_dict_schema(fields))
+    # A validator may look at the other fields.
+    fields = {
+        name: core_schema.typed_dict_field(checked.get(name, core_schema.any_schema()), required=False)
+        for name in declared
+    }
+    first = core_schema.no_info_wrap_validator_function(read, core_schema.typed_dict_schema(fields))
     return core_schema.chain_schema([first, node], ref=node.pop("ref", None))
 
 

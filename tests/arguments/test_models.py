@@ -110,6 +110,7 @@ def test_the_handler_gets_real_types(annotation, sent, value):
         (Decimal, "NaN", '"a" must be a number or a string'),
         (Colour, "SECRET", '"a" must be one of ["red"]'),
         (dict[int, int], {"1": 5, "01": 6}, "[1-9]"),
+        (dict[Level, int], {"2": 5}, '["1"]'),
         (bool, 1, '"a" must be a boolean'),
         (Pet, {"kind": "SECRET"}, '"a.kind" must be "cat" or "dog"'),
         (Pet, {"kind": "cat", "born": "SECRET"}, '"a.born": Input should be a valid date'),

@@ -15,9 +15,11 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import (
     AfterValidator,
+    Base64Bytes,
     BaseModel,
     Field,
     PlainSerializer,
+    RootModel,
     SerializeAsAny,
     ValidationError,
     WrapSerializer,
@@ -292,11 +294,12 @@ class Tree:
     row: Open = None
     note: str = None
     cents: Annotated[int, AfterValidator(lambda cents: cents - 100)] = 1000
+    data: Base64Bytes = b"hi"
     below: list[Tree] = field(default_factory=list)
 
 
-def test_a_dataclasss_other_fields_are_written_as_they_are():
-    leaf = {"row": {"name": "MainThread"}, "note": None, "cents": 1000, "below": []}
+def test_a_dataclass_gets_its_validators_once_and_may_hold_none():
+    leaf = {"row": {"name": "MainThread"}, "note": None, "cents": 900, "data": "aGk=", "below": []}
     written = Projection(Tree | Boxed).json(Tree(below=[Tree(Lazy())]))
     assert json.loads(written) == leaf | {"row": None, "below": [leaf]}
 
@@ -315,7 +318,28 @@ class Maybe(TypedDict, total=False):
     status: str
 
 
-@pytest.mark.parametrize("declared", [Sent, Lines, Maybe, Lines | None])
+class Linked(BaseModel):
+    id: int | None = None
+    url: str = ""
+
+    @model_validator(mode="after")
+    def link(self):
+        self.url = f"/{self.id}"
+        return self
+
+
+@dataclass
+class Failure:
+    error: str
+
+
+@dataclass
+class Attempt:
+    id: Annotated[str, Field(validation_alias="Id")] = ""
+    failure: Failure | None = None
+
+
+@pytest.mark.parametrize("declared", [Sent, Lines, Maybe, Lines | None, Linked, RootModel[Lines], Attempt])
 def test_what_fits_only_by_defaults_proves_nothing(declared):
     with pytest.raises(ValueError, match="none of the fields"):
         Projection(declared).json({"error": "not found"}, as_proof=True)
@@ -327,6 +351,8 @@ def test_what_fits_only_by_defaults_proves_nothing(declared):
         (Sent, Sent(), b'"sent"'),
         (Sent, {"status": "sent"}, b'"sent"'),
         (Lines, Lines(), b"[]"),
+        (Linked, {"id": 7}, b'"/7"'),
+        (Attempt, {"Id": "7"}, b'"7"'),
         (Lines, {"lines": map(str, [1])}, b'["1"]'),
         (Maybe, {"status": "sent"}, b'"sent"'),
     ],

@@ -48,7 +48,10 @@ class _Generator(GenerateJsonSchema):
         # pydantic takes a reference for one to a string. If it is to a number, no key would pass.
         keys = {name: part for name, part in keys.items() if name != "ref"}
         described = super()._common_dict_schema(schema | {"keys_schema": keys})
-        if self.generate_inner(keys).get("type") == "integer":
+        key = self.generate_inner(keys)
+        if key.get("type") == "integer" and "enum" in key:
+            described["propertyNames"] = {"enum": [str(number) for number in key["enum"]]}
+        elif key.get("type") == "integer":
             # One spelling for each number, or "1" and "01" would become one key and lose a value.
             described["propertyNames"] = {"pattern": "^(0|-?[1-9][0-9]*)$"}
         return described
