@@ -8,7 +8,7 @@ from .framing import Format, Rejected, number, payload_at
 from .ids import CALL_ID, CALL_ID_CHARS, MAX_ID_CHARS
 from .sealing import seal, unseal
 
-CALL = Format("call", steady=4)
+CALL = Format("call")
 CALL_BODY = Format("call_body", steady=5)
 RESULT = Format("result")
 OUTCOME = Format("outcome", steady=10)
@@ -109,7 +109,10 @@ def encode_body(placement: Placement, arguments: bytes) -> bytes:
 def encode_call(
     envelope: bytes, key: bytes, call_id: bytes, run_id: str, tool: str, reply_partition: int, body: bytes
 ) -> bytes:
-    return seal(CALL.start(envelope, run_id, tool, reply_partition) + (_ID_PREFIX + call_id), body, key[:32])
+    """Joined here, since with many runs or tools these fields repeat too seldom for a cache."""
+    run, name = run_id.encode(), tool.encode()
+    fields = (number(len(envelope)), envelope, number(len(run)), run, number(len(name)), name)
+    return seal(b"".join((CALL.frame, *fields, number(reply_partition), _ID_PREFIX, call_id)), body, key[:32])
 
 
 def decode_call(raw: bytes) -> Call:

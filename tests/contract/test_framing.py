@@ -69,3 +69,13 @@ def test_a_signed_batch(count):
 
         assert chain.sign(framed, key, 2.5, last) == audit.AUDIT_BATCH.encode(batch)
         previous = sha256(head).digest()
+
+
+@pytest.mark.parametrize("text", ["r", "é" * 64, "\N{GRINNING FACE}" * 20])
+def test_a_call(text):
+    call_id = b"0" * events.CALL_ID_CHARS
+    raw = events.encode_call(b"e" * 9000, bytes(64), call_id, text, text, 70, b"body")
+    call = events.CALL.decode(raw)
+
+    assert events.CALL.encode(call) == raw
+    assert [*call.values()][:5] == [b"e" * 9000, call_id.decode(), text, text, 70]
