@@ -78,4 +78,4 @@ def test_a_call(text):
     call = events.CALL.decode(raw)
 
     assert events.CALL.encode(call) == raw
-    assert [*call.values()][:5] == [b"e" * 9000, call_id.decode(), text, text, 70]
+    assert [*call.values()][:5] == [b"e" * 9000, text, text, 70, call_id.decode()]
