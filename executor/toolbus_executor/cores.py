@@ -29,11 +29,15 @@ def nodes(schema: Any) -> list[Node]:
     return found
 
 
+def by_ref(schema: Any) -> dict[str, Node]:
+    """What each reference leads to."""
+    return {node["ref"]: node for node in nodes(schema) if "ref" in node}
+
+
 def classes_below(schema: Any, starts: Callable[[Node], bool]) -> set[Any]:
     """The classes in and beneath the nodes that `starts` picks, also through references."""
-    everything = nodes(schema)
-    unvisited = {node["ref"]: node for node in everything if "ref" in node}
-    due, found = list(filter(starts, everything)), set()
+    unvisited = by_ref(schema)
+    due, found = list(filter(starts, nodes(schema))), set()
     while due:
         for node in nodes(due.pop()):
             found.add(node.get("cls"))

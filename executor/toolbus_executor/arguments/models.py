@@ -9,7 +9,7 @@ from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, PydanticKnownError, SchemaValidator, core_schema
 
-from ..cores import Node, classes_below, extras_of, nodes, rewritten, with_extras
+from ..cores import Node, by_ref, classes_below, extras_of, nodes, rewritten, with_extras
 from .refusal import clip, field
 from .unions import LABEL, Steering, as_json
 
@@ -69,7 +69,7 @@ def schema_of(model: type[BaseModel]) -> tuple[dict[str, Any], bool]:
     try:
         model.model_rebuild()
         core = model.__pydantic_core_schema__
-        generator.by_ref = {node["ref"]: node for node in nodes(core) if "ref" in node}
+        generator.by_ref = by_ref(core)
         return generator.generate(core), generator.has_decimal
     except (PydanticUserError, NameError) as error:
         raise ValueError(f"{model.__name__} has no JSON Schema: {str(error).splitlines()[0]}") from None

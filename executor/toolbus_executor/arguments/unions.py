@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic_core import PydanticCustomError, SchemaValidator, core_schema, to_json
 
-from ..cores import Node, extras_of, nodes, rewritten
+from ..cores import Node, by_ref, extras_of, nodes, rewritten
 from .refusal import invalid
 
 LABEL = "\0"  # starts a member's name in an error's location, where it must not pass for a key
@@ -50,7 +50,7 @@ class _Unions:
 
     @cached_property
     def _named(self) -> dict[str, Node]:
-        return {node["ref"]: node for node in nodes(self._given) if "ref" in node}
+        return by_ref(self._given)
 
     @cached_property
     def _leads_to(self) -> dict[str, set[str]]:
