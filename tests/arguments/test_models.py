@@ -43,7 +43,7 @@ class Dog(BaseModel):
 
 
 class Tree(BaseModel):
-    children: list[Tree] = []
+    children: list["Tree"] = []  # noqa: UP037
 
 
 def one(annotation, default=...):

@@ -111,7 +111,7 @@ def test_a_wrong_policy_is_refused_at_once(make, cause):
 
 
 class Scaled:
-    async def __call__(self, ctx, args: Args, by=2) -> int:
+    async def __call__(self, ctx, args: "Args", by=2) -> "int":  # noqa: UP037
         return by * args.n
 
 
@@ -164,7 +164,7 @@ async def test_the_context_comes_from_the_session_and_the_lifespan(harness):
     tools = Toolbox(lifespan=lifespan)
 
     @tools.tool(**READ, timeout=20)
-    def who(ctx: Context[str], args: Args):
+    def who(ctx: "Context[str]", args: "Args"):  # noqa: UP037
         ctx.claims["plan"] = "changed"
         return [
             ctx.tenant,
