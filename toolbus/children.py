@@ -5,6 +5,7 @@ Each of them imports this, so it is not among the heavy modules of `serving`.
 
 import multiprocessing.util
 import os
+import re
 import signal
 import sys
 import threading
@@ -17,6 +18,8 @@ from typing import Any, cast
 from toolbus_schemas.redaction import Redactor
 
 _STOPPING = (signal.SIGTERM, signal.SIGINT)
+# Of an exception group's traceback. It would hide a secret that spans lines.
+_MARGIN = re.compile(r"^ +\| ", re.MULTILINE)
 
 
 class _Guard:
@@ -33,14 +36,20 @@ class _Guard:
         write = sys.stderr.write
 
         def write_redacted(text: str) -> int:
-            for redactor in self.redactors:
-                text = redactor.text(text)
-            return write(text)
+            text = self._redacted(text)
+            bare = _MARGIN.sub("", text)
+            redacted = self._redacted(bare) if bare != text else bare
+            return write(text if redacted == bare else redacted)
 
         sys.stderr.write = write_redacted  # type: ignore[method-assign]
         # Ctrl-C reaches the whole group, and means a drain. Programs would inherit SIG_IGN.
         signal.signal(signal.SIGINT, lambda *_: None)
         threading.Thread(target=_end_with_parent, daemon=True).start()
+
+    def _redacted(self, text: str) -> str:
+        for redactor in self.redactors:
+            text = redactor.text(text)
+        return text
 
 
 _GUARD = _Guard()

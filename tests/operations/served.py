@@ -108,6 +108,20 @@ def fork(ctx, args: Start):
     return [ended.exitcode, left.pid]
 
 
+def leak_in_a_group(secret):
+    raise ExceptionGroup("backends", [ValueError(secret)])
+
+
+@forking.tool(effect="read", roles=[], secrets=["key"], timeout=120)
+def fork_and_fail_in_a_group(ctx, args: Start):
+    failing = multiprocessing.get_context(args.method).Process(
+        target=leak_in_a_group, args=[ctx.secret("key")]
+    )
+    failing.start()
+    failing.join(60)
+    return failing.exitcode
+
+
 def leak(secret):
     signal.raise_signal(signal.SIGINT)
     logging.getLogger("shop").warning("Refused: %s", secret)

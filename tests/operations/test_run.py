@@ -145,6 +145,16 @@ async def test_a_tools_child_outlasts_ctrl_c_and_what_it_logs_or_raises_is_redac
         assert executor.log.count("[redacted]") == 2 * done and "sk-0123456789" not in executor.log
 
 
+async def test_a_secret_of_several_lines_is_redacted_in_a_childs_exception_group(fleet):
+    secret = "first-0123\nsecond-4567"
+    executor = await fleet.spawn("tests.operations.served:forking", TOOLBUS_SECRET_KEY=secret).ready()
+    run = (await fleet.client()).run(fleet.session())
+    for done, method in enumerate(["fork", "forkserver", "spawn"], 1):
+        assert (await run.call("fork_and_fail_in_a_group", {"method": method})).value == 1
+        assert executor.log.count("ValueError: [redacted]") == done
+    assert not any(line in executor.log for line in secret.splitlines())
+
+
 async def test_processes_share_a_port_and_one_that_dies_is_replaced_and_all_drain(fleet, tmp_path):
     executor = await fleet.spawn(TARGET, "--processes", "2", **WATCHED).ready()
     port, client = Port(executor), await fleet.client()
